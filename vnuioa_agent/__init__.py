@@ -1,0 +1,1 @@
+"""The compute-node agent and the `vnuioa` command."""

@@ -1,0 +1,1 @@
+"""What the agent and the scheduler plugin both know. Standard library only."""

@@ -1,0 +1,57 @@
+"""Which nodes a guest may be given. The planner and the scheduler's forecast share this."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+from vnuioa_agent.model.snapshot import NodeState
+from vnuioa_agent.model.topology import Latency
+
+Nodes: TypeAlias = tuple[int, ...]
+
+
+def cpus_needed(vcpus: int, cpu_demand: float, fill_limit: float) -> float:
+    """Return the CPUs that hold a guest's vCPUs, and its demand within the fill limit."""
+    return max(vcpus, cpu_demand / fill_limit)
+
+
+def widenings(nodes: Mapping[int, NodeState], latency: Latency, start: Nodes) -> Iterator[Nodes]:
+    """Yield `start`, and then ever larger sets, each with the nearest node that has CPUs added."""
+    chosen = list(start)
+    others = [n for n, node in nodes.items() if node.cpus and n not in chosen]
+    yield tuple(sorted(chosen))
+    while others:
+        nearest = min(others, key=lambda n: (sum(latency[c][n] for c in chosen), nodes[n].load))
+        others.remove(nearest)
+        chosen.append(nearest)
+        yield tuple(sorted(chosen))
+
+
+def cpu_sets(nodes: Mapping[int, NodeState], latency: Latency, needed: float) -> list[Nodes]:
+    """Return the smallest sets of nodes that have the CPUs needed.
+
+    Wide sets grow from each pair of nodes by nearness, which avoids a search over every subset.
+    """
+    usable = [n for n, node in nodes.items() if node.cpus]
+    if singles := [(n,) for n in usable if nodes[n].cpus >= needed]:
+        return list(singles)
+    found = set()
+    for pair in itertools.combinations(usable, 2):
+        for grown in widenings(nodes, latency, pair):
+            if sum(nodes[n].cpus for n in grown) >= needed:
+                found.add(grown)
+                break
+    fewest = min(map(len, found), default=0)
+    return sorted(grown for grown in found if len(grown) == fewest)
+
+
+def memory_sets(nodes: Mapping[int, NodeState], latency: Latency, cpu_nodes: Nodes) -> list[Nodes]:
+    """Return where the memory of a guest on these nodes may go: on all of them, or on one.
+
+    Where they have no memory, it is any of the nearest nodes that have some.
+    """
+    local = tuple(n for n in cpu_nodes if nodes[n].memory_mib)
+    if local:
+        return list(dict.fromkeys([local, *((n,) for n in local)]))
+    far = {n: sum(latency[c][n] for c in cpu_nodes) for n, node in nodes.items() if node.memory_mib}
+    return [(n,) for n in far if far[n] == min(far.values())]

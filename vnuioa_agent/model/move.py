@@ -1,0 +1,47 @@
+"""How a move ended."""
+
+import dataclasses
+import enum
+from typing import Any
+
+from vnuioa_agent.model.idlist import name_nodes
+from vnuioa_agent.model.plan import Action, Decision
+
+
+class Status(enum.StrEnum):
+    """docs/notifications.md says what each one leaves behind."""
+
+    DONE = "done"
+    PARTIAL = "partial"
+    REVERTED = "reverted"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+
+
+@dataclasses.dataclass(frozen=True)
+class MoveResult:
+    """A decision and what came of it. `detail` says what went wrong, if anything did."""
+
+    decision: Decision
+    status: Status
+    duration_s: float = 0.0
+    copied_mib: float = 0.0
+    detail: str = ""
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the decision's fields and the result's together."""
+        return {
+            **self.decision.as_json(),
+            "status": self.status.value,
+            "detail": self.detail,
+            "copied_mib": round(self.copied_mib, 1),
+            "duration_s": round(self.duration_s, 3),
+        }
+
+    def __str__(self) -> str:
+        decision, outcome = self.decision, self.decision.outcome
+        release = outcome.action is Action.RELEASE
+        what = "release" if release else f"move to {name_nodes(outcome.cpu_nodes)}"
+        copied = f", {self.copied_mib:.0f} MiB copied" if self.copied_mib else ""
+        detail = f" ({self.detail})" if self.detail else ""
+        return f"{what} {self.status}{detail}{copied}: {decision.reason}"

@@ -1,0 +1,73 @@
+"""A host's summary for the scheduler."""
+
+import dataclasses
+import statistics
+import uuid
+import zlib
+from collections.abc import Iterable, Mapping
+
+from vnuioa_agent.model.affinity import Locality
+from vnuioa_agent.model.snapshot import NodeState
+from vnuioa_agent.model.topology import Latency
+
+
+def provider_name(compute_uuid: str) -> str:
+    """Return the name of the resource provider that holds a compute node's report."""
+    return f"vnuioa:{compute_uuid}"
+
+
+def provider_uuid(compute_uuid: str) -> str:
+    """Return that provider's UUID, which both halves can work out with no look-up."""
+    return str(uuid.uuid5(uuid.UUID(compute_uuid), "vnuioa"))
+
+
+def physnet_key(physnet: str) -> int:
+    """Return the number that stands for a physnet in placement, which holds no text."""
+    return zlib.crc32(physnet.encode()) % 2**30
+
+
+@dataclasses.dataclass(frozen=True)
+class ReportedNic:
+    """A NIC. Its latency to each node is the row of its own node."""
+
+    node: int
+    physnet_key: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class GuestSummary:
+    """The means over a host's guests, and the worst score. None where there is nothing to tell."""
+
+    a_m: float | None = None
+    a_n: float | None = None
+    a_b: float | None = None
+    worst_score: float | None = None
+
+    @classmethod
+    def of(cls, guests: Iterable[Locality]) -> "GuestSummary":
+        """Summarise the guests' figures."""
+        guests = list(guests)
+        return cls(
+            a_m=_mean(guest.a_m for guest in guests),
+            a_n=_mean(guest.a_n for guest in guests),
+            a_b=_mean(guest.a_b for guest in guests),
+            worst_score=min((guest.score for guest in guests), default=None),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """`vcpus` counts as Nova's `vcpus_used` does, and is None while libvirt does not answer."""
+
+    timestamp: int
+    enforcing: bool
+    nodes: Mapping[int, NodeState]
+    latency: Latency
+    nics: tuple[ReportedNic, ...]
+    vcpus: int | None
+    guests: GuestSummary = GuestSummary()
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None

@@ -1,0 +1,112 @@
+"""A report as the inventory totals of one resource provider. docs/report.md has the table."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+
+from vnuioa_agent.model.errors import BadInput
+from vnuioa_agent.model.report import GuestSummary, Report, ReportedNic
+from vnuioa_agent.model.snapshot import NodeState
+
+FORMAT = 1
+PREFIX = "CUSTOM_VNUIOA_"
+# Every report has this class, so one query for it finds them all.
+FORMAT_CLASS = PREFIX + "FORMAT"
+MAX_NODES = 32
+MAX_NICS = 8
+
+# Unix time outgrows an inventory total in 2038. Counting from 2025 lasts until 2093.
+_EPOCH = 1_735_689_600
+_MAX_TOTAL = 2**31 - 1
+_PER_MILLE = 1000
+# A total has room for three latencies of three decimal digits each.
+_PACKED, _BASE = 3, 1000
+
+
+def encode(report: Report) -> dict[str, int]:
+    """Return the total for each resource class. A total is its value plus 1, as 0 is not allowed.
+
+    A host with more nodes than the format holds loses first those that have no CPU and no NIC.
+    """
+    nic_nodes = {nic.node for nic in report.nics}
+    by_use = sorted(report.nodes, key=lambda n: (n not in nic_nodes, not report.nodes[n].cpus, n))
+    kept = sorted(by_use[:MAX_NODES])
+    values: dict[str, float | None] = {
+        "FORMAT": FORMAT,
+        "TIME": report.timestamp - _EPOCH,
+        "ENFORCING": report.enforcing,
+        "VCPUS": report.vcpus,
+    }
+    for name, mean in dataclasses.asdict(report.guests).items():
+        values[name.upper()] = None if mean is None else mean * _PER_MILLE
+    for slot, n in enumerate(kept):
+        node = report.nodes[n]
+        values[f"N{slot}_ID"] = n
+        values[f"N{slot}_CPUS"] = node.cpus
+        values[f"N{slot}_LOAD"] = node.load * _PER_MILLE
+        values[f"N{slot}_MEMORY_MIB"] = node.memory_mib
+        values[f"N{slot}_FREE_MIB"] = node.free_mib
+        row = [min(max(round(report.latency[n][j]), 1), _BASE - 1) for j in kept]
+        for group in range(math.ceil(len(row) / _PACKED)):
+            packed = row[group * _PACKED :][:_PACKED]
+            values[f"N{slot}_LATENCY{group}"] = sum(v * _BASE**k for k, v in enumerate(packed))
+    for slot, nic in enumerate([nic for nic in report.nics if nic.node in kept][:MAX_NICS]):
+        values[f"NIC{slot}_NODE"] = nic.node
+        values[f"NIC{slot}_PHYSNET"] = nic.physnet_key
+    return {
+        PREFIX + name: min(max(round(value), 0) + 1, _MAX_TOTAL)
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+def decode(totals: Mapping[str, int]) -> Report:
+    """Read a report, or raise BadInput. Classes that this release does not know are ignored."""
+    values = {name.removeprefix(PREFIX): total - 1 for name, total in totals.items()}
+    try:
+        if values["FORMAT"] != FORMAT:
+            raise BadInput(f"it has format {values['FORMAT']}, and this release reads {FORMAT}")
+        report = _decode(values)
+    except KeyError as missing:
+        raise BadInput(f"it lacks {PREFIX}{missing.args[0]}") from None
+    if not all(latency for row in report.latency.values() for latency in row.values()):
+        raise BadInput("it has a latency of 0")
+    if not all(nic.node in report.nodes for nic in report.nics):
+        raise BadInput("it has a NIC on a node that it does not describe")
+    return report
+
+
+def _decode(values: Mapping[str, int]) -> Report:
+    ids = [values["N0_ID"]]
+    while len(ids) < MAX_NODES and f"N{len(ids)}_ID" in values:
+        ids.append(values[f"N{len(ids)}_ID"])
+    means = (field.name for field in dataclasses.fields(GuestSummary))
+    return Report(
+        timestamp=values["TIME"] + _EPOCH,
+        enforcing=bool(values["ENFORCING"]),
+        nodes={
+            n: NodeState(
+                cpus=values[f"N{slot}_CPUS"],
+                load=values[f"N{slot}_LOAD"] / _PER_MILLE,
+                memory_mib=values[f"N{slot}_MEMORY_MIB"],
+                free_mib=values[f"N{slot}_FREE_MIB"],
+            )
+            for slot, n in enumerate(ids)
+        },
+        latency={
+            i: {
+                j: values[f"N{slot}_LATENCY{k // _PACKED}"] // _BASE ** (k % _PACKED) % _BASE
+                for k, j in enumerate(ids)
+            }
+            for slot, i in enumerate(ids)
+        },
+        nics=tuple(
+            ReportedNic(values[f"NIC{slot}_NODE"], values.get(f"NIC{slot}_PHYSNET"))
+            for slot in range(MAX_NICS)
+            if f"NIC{slot}_NODE" in values
+        ),
+        vcpus=values.get("VCPUS"),
+        guests=GuestSummary(
+            **{name: values[name.upper()] / _PER_MILLE for name in means if name.upper() in values}
+        ),
+    )

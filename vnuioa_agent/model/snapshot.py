@@ -1,0 +1,62 @@
+"""One host at one moment: all that a policy may know about it."""
+
+import dataclasses
+import enum
+from collections.abc import Mapping
+
+from vnuioa_agent.model.affinity import ByNode
+from vnuioa_agent.model.flavor import Workload
+from vnuioa_agent.model.topology import Latency
+
+
+class Kind(enum.StrEnum):
+    """What may be moved: all of a floating guest, the vCPUs of a passthrough one, else nothing."""
+
+    FLOATING = "floating"
+    PASSTHROUGH = "passthrough"
+    NOVA_NUMA = "nova_numa"
+    FOREIGN = "foreign"
+
+    @property
+    def movable(self) -> bool:
+        """Whether the guest's threads may be confined."""
+        return self in (Kind.FLOATING, Kind.PASSTHROUGH)
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeState:
+    """A node. `cpus` and `load` cover the CPUs that floating guests may use."""
+
+    cpus: int
+    load: float
+    memory_mib: float
+    free_mib: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Instance:
+    """A running guest. `cpu_demand` is in CPUs, and `workload` is what its domain declares."""
+
+    uuid: str
+    kind: Kind
+    vcpus: int
+    cpu_demand: float
+    memory_mib: float
+    io_per_s: float
+    run_share: ByNode
+    resident_mib: ByNode
+    device_share: ByNode
+    confined_to: tuple[int, ...] = ()
+    name: str = ""
+    workload: Workload = Workload.AUTO
+    realtime: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    """A host's nodes and guests."""
+
+    nodes: Mapping[int, NodeState]
+    latency: Latency
+    instances: tuple[Instance, ...]
+    nodes_trustworthy: bool = True
