@@ -1,0 +1,1 @@
+"""Carrying out decisions: the only code that changes anything about a guest."""

@@ -1,0 +1,1 @@
+"""Entry points. They alone read options and wire the parts together."""

@@ -1,0 +1,31 @@
+"""`vnuioa`, the command line."""
+
+import importlib.metadata
+import logging
+import sys
+from collections.abc import Sequence
+
+from cliff import app, commandmanager
+
+
+class Vnuioa(app.App):
+    """The commands come from the `vnuioa.cli` entry points."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            description="NUMA and I/O locality for OpenStack Nova guests.",
+            version=importlib.metadata.version("vnuioa"),
+            command_manager=commandmanager.CommandManager("vnuioa.cli"),
+            deferred_help=True,
+        )
+
+    def configure_logging(self) -> None:
+        """Keep libraries quiet unless -v or --debug is given."""
+        super().configure_logging()
+        if self.options.verbose_level <= self.DEFAULT_VERBOSE_LEVEL and not self.options.debug:
+            logging.getLogger().setLevel(logging.WARNING)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. With none, print the help rather than start a shell."""
+    return Vnuioa().run(list(sys.argv[1:] if argv is None else argv) or ["--help"])

@@ -1,0 +1,80 @@
+"""`vnuioa plan`."""
+
+import argparse
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from vnuioa_agent.cmd.base import DocumentCommand, table
+from vnuioa_agent.conf import load
+from vnuioa_agent.model import snapshot_format
+from vnuioa_agent.model.errors import BadInput
+from vnuioa_agent.model.idlist import format_ids
+from vnuioa_agent.model.plan import History
+from vnuioa_agent.model.snapshot import Snapshot
+from vnuioa_agent.policies import POLICIES
+
+
+class ShowPlan(DocumentCommand):
+    """Show what a policy would do with a saved snapshot. This changes nothing."""
+
+    def get_parser(self, prog_name: str) -> Any:
+        """Add this command's arguments."""
+        parser = super().get_parser(prog_name)
+        parser.add_argument(
+            "--snapshot",
+            required=True,
+            metavar="FILE",
+            help="output of 'vnuioa snapshot -f json', or - for standard input",
+        )
+        parser.add_argument("--policy", choices=POLICIES, help="the policy (default: affinity)")
+        parser.add_argument(
+            "--config-file",
+            action="append",
+            metavar="FILE",
+            help="take the policy and its settings from the agent's configuration",
+        )
+        return parser
+
+    def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
+        """Plan, taking the snapshot as a lasting state."""
+        conf = load.agent_conf(args.config_file or [])
+        policy, settings = POLICIES[args.policy or conf.policy], load.settings(conf, live=False)
+        return policy(_read_snapshot(args.snapshot), History(), settings).as_json()
+
+    def render(self, document: Mapping[str, Any]) -> Iterable[str]:
+        """Show each guest's figures and action, then the load that results."""
+        yield table(
+            ["Guest", "Type", "A_m", "A_n", "A_b", "Score", "After", "Action", "Why"],
+            (
+                [
+                    guest["name"] or guest["uuid"],
+                    *(guest[key] for key in ("workload", "a_m", "a_n", "a_b", "score")),
+                    guest["score_after"],
+                    _action(guest),
+                    guest["reason"],
+                ]
+                for guest in document["instances"]
+            ),
+        )
+        loads = (f"node {n} {load:.0%}" for n, load in document["load_after"].items())
+        yield f"Load afterwards: {', '.join(loads)}"
+
+
+def _read_snapshot(name: str) -> Snapshot:
+    with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
+        data = file.read(snapshot_format.MAX_BYTES + 1)
+    try:
+        return snapshot_format.loads(data)
+    except BadInput as error:
+        raise BadInput(f"{'standard input' if name == '-' else name}: {error}") from None
+
+
+def _action(guest: Mapping[str, Any]) -> str:
+    if guest["action"] != "move":
+        return str(guest["action"])
+    cpus, memory = format_ids(guest["cpu_nodes"]), format_ids(guest["memory_nodes"])
+    if cpus == memory:
+        return f"move to {cpus}"
+    return f"vCPUs to {cpus}" + (f", memory to {memory}" if memory else "")

@@ -1,0 +1,58 @@
+"""`vnuioa topology`."""
+
+import argparse
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from vnuioa_agent.cmd.base import DocumentCommand, table
+from vnuioa_agent.host.machine import Machine
+from vnuioa_agent.model.idlist import format_ids
+
+_SOURCES = {
+    "firmware": "the firmware's relative distances",
+    "assumed": "assumed distances, as the firmware gives none",
+    "file": "nanoseconds, from the latency file",
+}
+
+
+class ShowTopology(DocumentCommand):
+    """Show this host's NUMA nodes, its NICs and the latency between nodes."""
+
+    def get_parser(self, prog_name: str) -> Any:
+        """Add this command's arguments."""
+        parser = super().get_parser(prog_name)
+        parser.add_argument(
+            "--root", type=Path, default=Path("/"), metavar="DIR", help="read sys/ under DIR"
+        )
+        parser.add_argument(
+            "--latency-file", type=Path, metavar="FILE", help="take latency from Intel MLC output"
+        )
+        return parser
+
+    def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
+        """Read the hardware."""
+        return Machine(args.root, args.latency_file).topology().as_json()
+
+    def render(self, document: Mapping[str, Any]) -> Iterable[str]:
+        """Show the nodes, then the latency."""
+        nodes, nics = document["nodes"], document["nics"]
+        yield table(
+            ["Node", "CPUs", "Memory MiB", "NICs"],
+            (
+                [
+                    n,
+                    format_ids(node["cpus"]) or None,
+                    node["memory_mib"],
+                    ", ".join(name for name in nics if nics[name] == int(n)) or None,
+                ]
+                for n, node in nodes.items()
+            ),
+        )
+        if unknown := [name for name in nics if nics[name] is None]:
+            yield f"NICs whose node is unknown: {', '.join(unknown)}"
+        rows = ([i, *(f"{v:g}" for v in row.values())] for i, row in document["latency"].items())
+        source = _SOURCES[document["latency_source"]]
+        yield f"Latency ({source}):\n" + table(["From \\ to", *nodes], rows)
+        if not document["nodes_trustworthy"]:
+            yield "The firmware puts a CPU in several nodes, so the agent will not act here."

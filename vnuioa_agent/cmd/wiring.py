@@ -1,0 +1,113 @@
+"""An agent built from options, for the daemon and for the demo."""
+
+import functools
+import importlib.metadata
+import logging
+import socket
+from collections.abc import Callable
+
+import oslo_messaging
+import oslo_messaging.opts
+from keystoneauth1 import exceptions, loading
+from oslo_config import cfg
+
+from vnuioa_agent.applier.applier import Applier
+from vnuioa_agent.clock import Clock
+from vnuioa_agent.cmd.machine import build_machine, nova_facts
+from vnuioa_agent.conf import load
+from vnuioa_agent.host.cgroup import has_cpuset_controller
+from vnuioa_agent.host.hypervisor import Hypervisor
+from vnuioa_agent.host.pages import PageMover
+from vnuioa_agent.model.errors import BadInput
+from vnuioa_agent.policies import POLICIES
+from vnuioa_agent.reporting.identity import find_compute_uuid
+from vnuioa_agent.reporting.notifications import Notifications
+from vnuioa_agent.reporting.placement import Placement, Reporter
+from vnuioa_agent.sampler.host import Sampler
+from vnuioa_agent.service.agent import Agent
+from vnuioa_agent.service.enforcer import Enforcer
+from vnuioa_agent.service.pacing import Pacer
+
+LOG = logging.getLogger(__name__)
+
+
+def build_agent(
+    conf: cfg.ConfigOpts, hypervisor: Hypervisor, make_mover: Callable[[], PageMover], clock: Clock
+) -> Agent:
+    """Wire up an agent, or raise an Error for options that cannot work. It connects to nothing."""
+    machine = build_machine(conf)
+    topology = machine.topology()
+    settings = load.settings(conf, live=True)
+    reporter = _reporter(conf, clock)
+    notifications = Notifications(_notifier(conf), conf.host)
+
+    problems = machine.nic_problems(topology)
+    if reporter is None:
+        problems.append("[placement] has no auth_type, so the scheduler gets no report")
+    enforcer = None
+    if not topology.nodes_trustworthy:
+        problems.append("the firmware's nodes overlap, so nothing is moved or reported")
+    elif conf.mode == "enforce" and not has_cpuset_controller(machine.root):
+        problems.append("only observing: enforcing needs cgroup v2 with the cpuset controller")
+    elif conf.mode == "enforce":
+        moves = conf.moves
+        enforcer = Enforcer(
+            Applier(machine, hypervisor, make_mover(), clock, moves.copy_rate, settings.keep_free),
+            Pacer(clock, moves.settle_samples, moves.cooldown, moves.max_per_cycle),
+            settings,
+            on_result=notifications.moved,
+        )
+    for problem in problems:
+        LOG.warning("%s", problem)
+    return Agent(
+        hypervisor=hypervisor,
+        sampler=Sampler(machine, clock),
+        policy=POLICIES[conf.policy],
+        settings=settings,
+        reporter=reporter,
+        notifications=notifications,
+        enforcer=enforcer,
+        clock=clock,
+        interval_s=conf.sample_interval,
+        locality_interval_s=conf.reporting.locality_interval,
+    )
+
+
+def _reporter(conf: cfg.ConfigOpts, clock: Clock) -> Reporter | None:
+    try:
+        auth = loading.load_auth_from_conf_options(conf, "placement")
+        if auth is None:
+            return None
+        session = loading.load_session_from_conf_options(conf, "placement", auth=auth)
+        placement = Placement(
+            loading.load_adapter_from_conf_options(conf, "placement", session=session, auth=auth)
+        )
+    except (exceptions.ClientException, cfg.Error, TypeError) as error:
+        load.check(conf.placement, "placement")  # The auth plugin has added options by now.
+        raise BadInput(f"[placement] is not valid: {error}") from None
+    nova = nova_facts(conf)
+
+    def names() -> list[str]:
+        return [name for name in (nova.host, conf.host, socket.getfqdn()) if name]
+
+    find = functools.partial(
+        find_compute_uuid, conf.nova.compute_uuid, nova.id_files, names, placement
+    )
+    return Reporter(placement, find, clock, conf.reporting.heartbeat)
+
+
+def _notifier(conf: cfg.ConfigOpts) -> oslo_messaging.Notifier:
+    group = "oslo_messaging_notifications"
+    conf.register_opts(dict(oslo_messaging.opts.list_opts())[group], group)
+    known = importlib.metadata.entry_points(group="oslo.messaging.notify.drivers").names
+    for driver in set(conf[group].driver) - known:
+        raise BadInput(f"[{group}] driver is {driver!r}, not one of {', '.join(sorted(known))}")
+    # With no driver that uses the bus, loading its client would only cost memory and warnings.
+    needs_bus = not set(conf[group].driver) <= {"log", "noop", "test"}
+    try:
+        transport = oslo_messaging.get_notification_transport(conf, None if needs_bus else "fake:")
+        notifier = oslo_messaging.Notifier(transport, publisher_id=f"vnuioa-agent:{conf.host}")
+    except (oslo_messaging.MessagingException, cfg.Error, ValueError) as error:
+        # The error's own text can hold the URL, and the URL a password.
+        raise BadInput(f"transport_url is not valid ({type(error).__name__})") from None
+    return notifier

@@ -1,0 +1,202 @@
+"""Every option of vnuioa.conf, with its help."""
+
+import socket
+
+from keystoneauth1 import loading
+from oslo_config import cfg, types
+
+from vnuioa_agent.model.settings import Settings
+from vnuioa_agent.policies import POLICIES
+
+_DEFAULTS = Settings()
+
+
+def _fraction(name: str, default: float, help: str) -> cfg.Opt:
+    return cfg.FloatOpt(name, default=default, min=0, max=1, help=help)
+
+
+GENERAL = [
+    cfg.StrOpt(
+        "mode",
+        default="observe",
+        choices=[
+            ("observe", "Measure and report, and change nothing about any guest."),
+            ("enforce", "Also re-pin guests and move their memory."),
+        ],
+        help="Whether the agent acts on its plans.",
+    ),
+    cfg.StrOpt(
+        "policy",
+        default="affinity",
+        choices=list(POLICIES),
+        help="How to decide. 'paper' is the published algorithm, kept as a baseline.",
+    ),
+    cfg.FloatOpt("sample_interval", default=10, min=0.1, help="Seconds between samples."),
+    cfg.StrOpt(
+        "host",
+        default=socket.gethostname(),
+        sample_default="<this host's name>",
+        help="This host's name in notifications.",
+    ),
+]
+
+HARDWARE = [
+    cfg.ListOpt(
+        "nics",
+        default=[],
+        help="The physical NICs that carry guests' traffic, such as ens1f0,ens1f1. For a bond, "
+        "name its active members. Without any, only memory locality is measured.",
+    ),
+    cfg.Opt(
+        "nic_nodes",
+        type=types.Dict(types.Integer(min=0)),
+        default={},
+        help="The node of each NIC for which the firmware gives none or a wrong one, "
+        "such as ens1f0:1.",
+    ),
+    cfg.DictOpt(
+        "nic_physnets",
+        default={},
+        help="The Neutron physnet of each NIC, such as ens1f0:physnet1. It lets the scheduler "
+        "score a request against the NIC that its networks use.",
+    ),
+    cfg.StrOpt(
+        "latency_file",
+        help="Intel MLC's output for this host, to use in place of the firmware's distances.",
+    ),
+    cfg.StrOpt(
+        "root",
+        default="/",
+        help="The directory under which the host's /sys, /proc and /run are found.",
+    ),
+]
+
+LIBVIRT: list[cfg.Opt] = [
+    cfg.StrOpt(
+        "connection_uri",
+        default="qemu:///system",
+        help="Where libvirt listens. The agent connects read-only.",
+    ),
+]
+
+NOVA = [
+    cfg.ListOpt(
+        "config_files",
+        sample_default="/etc/nova/nova.conf,/etc/nova/nova-compute.conf",
+        help="nova-compute's configuration files, from which the agent learns cpu_shared_set, "
+        "cpu_dedicated_set, reserved_host_cpus, state_path and host. If unset, it reads those of "
+        "the usual files that exist.",
+    ),
+    cfg.StrOpt(
+        "compute_uuid",
+        regex=r"^([0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})?$",
+        help="The UUID of this host's compute node. If unset, it comes from Nova's compute_id "
+        "file, or else from the resource provider that has this host's name.",
+    ),
+]
+
+SCORING = [
+    _fraction("alpha", _DEFAULTS.alpha, "The weight of NIC locality for an I/O-intensive guest."),
+    _fraction("beta", _DEFAULTS.beta, "The weight of memory locality for a quiet guest."),
+    cfg.FloatOpt(
+        "io_threshold",
+        default=_DEFAULTS.io_threshold_per_s,
+        min=0,
+        help="Requests a second from which a guest is I/O-intensive.",
+    ),
+    cfg.FloatOpt(
+        "quiet_threshold",
+        default=_DEFAULTS.quiet_threshold_per_s,
+        min=0,
+        help="Requests a second below which an I/O-intensive guest is quiet again.",
+    ),
+    _fraction("overload", _DEFAULTS.overload, "The load above which a node is relieved."),
+    _fraction(
+        "fill_limit",
+        _DEFAULTS.fill_limit,
+        "The load up to which guests are moved onto a node. The gap up to 'overload' keeps them "
+        "from being moved straight off again.",
+    ),
+    _fraction("keep_free", _DEFAULTS.keep_free, "The share of a node's memory that no copy takes."),
+    _fraction("min_gain", _DEFAULTS.min_gain, "The least gain in score that is worth a move."),
+]
+
+MOVES = [
+    cfg.IntOpt(
+        "settle_samples",
+        default=3,
+        min=1,
+        help="How many plans in a row must want to move a guest before it moves.",
+    ),
+    cfg.FloatOpt(
+        "cooldown",
+        default=300,
+        min=0,
+        help="Seconds for which a guest is not moved again. It can still be released.",
+    ),
+    cfg.IntOpt("max_per_cycle", default=4, min=1, help="The most guests re-pinned in one cycle."),
+    cfg.FloatOpt(
+        "copy_rate", default=256, min=1, help="The most MiB a second that are copied on this host."
+    ),
+    cfg.FloatOpt(
+        "payback",
+        default=600,
+        min=0,
+        help="Seconds within which a move's gain must repay its copy. This keeps large idle "
+        "guests from being copied for nothing.",
+    ),
+    cfg.BoolOpt(
+        "pages_beside_realtime",
+        default=_DEFAULTS.move_pages_beside_realtime,
+        help="Move pages even on a host with realtime guests. Each batch interrupts every CPU.",
+    ),
+]
+
+REPORTING: list[cfg.Opt] = [
+    cfg.FloatOpt(
+        "heartbeat",
+        default=60,
+        min=0,
+        help="Seconds after which the report is written to placement even if little has changed. "
+        "Keep it well under the scheduler's [vnuioa] report_max_age.",
+    ),
+    cfg.FloatOpt(
+        "locality_interval",
+        default=300,
+        min=0,
+        help="Seconds between notifications of each guest's locality. 0 sends none.",
+    ),
+]
+
+
+def list_opts() -> list[tuple[str | None, list[cfg.Opt]]]:
+    """Return the options by group, for the sample file."""
+    credentials = loading.get_auth_plugin_conf_options("password")
+    return [*_own_groups(), ("placement", sorted(credentials, key=lambda opt: opt.name))]
+
+
+def register_opts(conf: cfg.ConfigOpts) -> None:
+    """Register every option. Those of an auth plugin are added when it is loaded."""
+    for group, opts in _own_groups():
+        conf.register_opts(opts, group)
+
+
+def _own_groups() -> list[tuple[str | None, list[cfg.Opt]]]:
+    placement = [
+        *loading.get_auth_common_conf_options(),
+        *loading.get_session_conf_options(),
+        *loading.get_adapter_conf_options(include_deprecated=False),
+    ]
+    cfg.set_defaults(
+        placement, service_type="placement", valid_interfaces=["internal", "public"], timeout=5
+    )
+    return [
+        (None, GENERAL),
+        ("hardware", HARDWARE),
+        ("libvirt", LIBVIRT),
+        ("nova", NOVA),
+        ("scoring", SCORING),
+        ("moves", MOVES),
+        ("reporting", REPORTING),
+        ("placement", placement),
+    ]

@@ -1,0 +1,114 @@
+"""The host's nodes, CPUs and NICs, from sysfs."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from vnuioa_agent.host.files import read_as, read_ids, read_optional
+from vnuioa_agent.host.usage import read_memory
+from vnuioa_agent.model.errors import BadInput
+from vnuioa_agent.model.idlist import format_ids
+from vnuioa_agent.model.topology import Latency, Node, Topology
+
+# What Linux itself assumes when the firmware gives no distances.
+LOCAL_DISTANCE, REMOTE_DISTANCE = 10, 20
+
+
+def read_topology(root: Path) -> Topology:
+    """Read the host under `root`, with the firmware's distances as its latency."""
+    system = root / "sys/devices/system"
+    online = _online_cpus(system / "cpu")
+    if not online:
+        raise BadInput(f"{system / 'cpu'} lists no online CPU; is {root} the root of a Linux host?")
+    ids = _numbered(system / "node", "node")
+    nodes = {
+        n: Node(
+            cpus=_node_cpus(system / f"node/node{n}") & online,
+            memory_mib=read_memory(root, n).total_mib,
+            distance=_distance(system / "node", n, ids),
+        )
+        for n in ids
+    }
+    if not nodes:  # A kernel built without NUMA.
+        nodes = {0: Node(online, read_memory(root, 0).total_mib, {0: LOCAL_DISTANCE})}
+
+    assumed = {i: {j: LOCAL_DISTANCE if i == j else REMOTE_DISTANCE for j in nodes} for i in nodes}
+    return Topology(
+        nodes=nodes,
+        nics={
+            link.parent.name: device_node(link, nodes)
+            for link in sorted(root.glob("sys/class/net/*/device"))
+        },
+        latency={n: node.distance or assumed[n] for n, node in nodes.items()},
+        latency_source="firmware" if all(node.distance for node in nodes.values()) else "assumed",
+        isolated_cpus=read_ids(system / "cpu/isolated") or frozenset(),
+    )
+
+
+def with_latency(topology: Topology, latency: Latency, source: str) -> Topology:
+    """Put a measured matrix in place of the firmware's, or raise BadInput if it does not fit.
+
+    A tool can measure only from nodes with CPUs to nodes with memory. The rest is the firmware's
+    distance, scaled to the matrix's local latency.
+    """
+    nodes = topology.nodes
+    rows = set(latency)
+    columns = {j for row in latency.values() for j in row}
+    with_cpus = {n for n, node in nodes.items() if node.cpus}
+    with_memory = {n for n, node in nodes.items() if node.memory_mib}
+    if not (with_cpus <= rows <= set(nodes) and with_memory <= columns <= set(nodes)):
+        raise BadInput(
+            f"its matrix covers nodes {format_ids(rows | columns)}, "
+            f"but this host has nodes {format_ids(nodes)}"
+        )
+    scale = min(value for row in latency.values() for value in row.values()) / LOCAL_DISTANCE
+    filled = {
+        i: {j: latency.get(i, {}).get(j, round(distance * scale, 1)) for j, distance in row.items()}
+        for i, row in topology.latency.items()
+    }
+    return dataclasses.replace(topology, latency=filled, latency_source=source)
+
+
+def device_node(device: Path, nodes: Collection[int]) -> int | None:
+    """Return the node of a device in sysfs, or None if the firmware does not tell."""
+    if len(nodes) == 1:
+        return next(iter(nodes))
+    # A virtio or USB device has no numa_node of its own, but the PCI device above it has.
+    resolved = device.resolve()
+    for directory in (resolved, *resolved.parents):
+        if (node := read_as(int, directory / "numa_node")) is not None:
+            return node if node in nodes else None
+    return None
+
+
+def _numbered(directory: Path, prefix: str) -> list[int]:
+    suffixes = (path.name.removeprefix(prefix) for path in directory.glob(f"{prefix}[0-9]*"))
+    return sorted(int(suffix) for suffix in suffixes if suffix.isdecimal())
+
+
+def _online_cpus(directory: Path) -> frozenset[int]:
+    return read_ids(directory / "online") or frozenset(
+        cpu
+        for cpu in _numbered(directory, "cpu")
+        if read_optional(directory / f"cpu{cpu}/online") != "0"
+    )
+
+
+def _node_cpus(directory: Path) -> frozenset[int]:
+    if (listed := read_ids(directory / "cpulist")) is not None:
+        return listed
+    mask = read_as(lambda text: int(text.replace(",", ""), 16), directory / "cpumap") or 0
+    return frozenset(cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1)
+
+
+def _distance(directory: Path, node: int, ids: Sequence[int]) -> dict[int, int]:
+    """Columns follow the sorted online nodes, or on some kernels the possible ones."""
+    row = (
+        read_as(lambda text: list(map(int, text.split())), directory / f"node{node}/distance") or []
+    )
+    columns = ids
+    if len(row) != len(ids):
+        columns = sorted(read_ids(directory / "possible") or ())
+    if len(row) != len(columns) or not set(ids) <= set(columns) or min(row) <= 0:
+        return {}
+    return {n: value for n, value in zip(columns, row, strict=True) if n in ids}

@@ -1,0 +1,70 @@
+"""How busy each CPU is and how full each node is."""
+
+import dataclasses
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from vnuioa_agent.host.files import read, read_optional
+
+_MEMINFO_LINE = re.compile(r"([\w()]+):\s+(\d+) kB")
+
+
+class CpuTicks(NamedTuple):
+    """One CPU's time since boot."""
+
+    busy: int
+    idle: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """`free_mib` counts reclaimable cache, and not reserved huge pages."""
+
+    total_mib: int
+    free_mib: int
+
+
+def read_cpu_ticks(root: Path) -> dict[int, CpuTicks]:
+    """Return the counters of each online CPU."""
+    ticks = {}
+    for line in read(root / "proc/stat").splitlines():
+        if line.startswith("cpu") and line[3].isdecimal():
+            # The two guest columns that follow these eight are already part of user and nice.
+            name, *fields = line.split()[:9]
+            user, nice, system, idle, iowait, *interrupts_and_steal = map(int, fields)
+            busy = user + nice + system + sum(interrupts_and_steal)
+            ticks[int(name[3:])] = CpuTicks(busy, idle + iowait)
+    return ticks
+
+
+def mean_load(
+    before: Mapping[int, CpuTicks], after: Mapping[int, CpuTicks], cpus: Collection[int]
+) -> float:
+    """Return the paper's equation 7 over those of the CPUs that were online both times."""
+    loads = []
+    for cpu in cpus:
+        if cpu in before and cpu in after:
+            busy = max(0, after[cpu].busy - before[cpu].busy)
+            idle = max(0, after[cpu].idle - before[cpu].idle)
+            loads.append(busy / (busy + idle) if busy else 0.0)
+    return sum(loads) / len(loads) if loads else 0.0
+
+
+def read_memory(root: Path, node: int) -> Memory:
+    """Return a node's memory. On a kernel without NUMA it is the whole host's."""
+    directory = root / f"sys/devices/system/node/node{node}"
+    text = read_optional(directory / "meminfo" if directory.exists() else root / "proc/meminfo")
+    kib = {name: int(value) for name, value in _MEMINFO_LINE.findall(text or "")}
+    free = ("MemFree", "Active(file)", "Inactive(file)", "SReclaimable")
+    return Memory(kib.get("MemTotal", 0) >> 10, sum(kib.get(name, 0) for name in free) >> 10)
+
+
+def read_packets(root: Path, interface: str) -> int | None:
+    """Return the packets that an interface has sent and received, or None if it is gone."""
+    statistics = root / "sys/class/net" / interface / "statistics"
+    try:
+        return int(read(statistics / "rx_packets")) + int(read(statistics / "tx_packets"))
+    except OSError:
+        return None

@@ -1,0 +1,1 @@
+"""Telling the cloud: the report in placement, and notifications on the message bus."""

@@ -1,0 +1,100 @@
+"""Notifications, sent from a thread of their own so that a dead bus never stalls the cycle."""
+
+import collections
+import logging
+import threading
+from typing import Any
+
+import oslo_messaging
+
+from vnuioa_agent.model.move import MoveResult, Status
+from vnuioa_agent.model.plan import Plan
+from vnuioa_agent.outage import Outage
+
+LOG = logging.getLogger(__name__)
+
+VERSION = "1.0"
+MAX_QUEUED = 200
+
+
+class Notifications:
+    """Queues notifications while the bus is down, and past a limit drops the oldest."""
+
+    def __init__(self, notifier: oslo_messaging.Notifier, host: str) -> None:
+        self._notifier = notifier
+        self._host = host
+        self._queue: collections.deque[tuple[str, str, dict[str, Any]]]
+        self._queue = collections.deque(maxlen=MAX_QUEUED)
+        self._changed = threading.Condition()
+        self._sending = False
+        self.outage = Outage(LOG, "Sending notifications", f"keeping the last {MAX_QUEUED}")
+        threading.Thread(target=self._send_forever, name="notifications", daemon=True).start()
+
+    def moved(self, result: MoveResult) -> None:
+        """Tell how a move or a release ended."""
+        priority = "info" if result.status is Status.DONE else "warn"
+        self._put(priority, "vnuioa.instance.move", result.as_json())
+
+    def measured(self, plan: Plan) -> None:
+        """Tell each guest's locality."""
+        instances = [decision.measured_json() for decision in plan.decisions]
+        self._put("info", "vnuioa.host.locality", {"instances": instances})
+
+    def flush(self, timeout_s: float) -> bool:
+        """Wait for the queue to drain, and return whether it did."""
+        with self._changed:
+            return self._changed.wait_for(lambda: not (self._queue or self._sending), timeout_s)
+
+    def _put(self, priority: str, event_type: str, fields: dict[str, Any]) -> None:
+        with self._changed:
+            self._queue.append(
+                (priority, event_type, {"version": VERSION, "host": self._host, **fields})
+            )
+            self._changed.notify_all()
+
+    def _send_forever(self) -> None:
+        while True:
+            with self._changed:
+                self._sending = False
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: self._queue)
+                priority, event_type, payload = self._queue.popleft()
+                self._sending = True
+            with BusLog(self.outage) as log:
+                getattr(self._notifier, priority)({}, event_type, payload)
+            if not log.gave_up:
+                self.outage.worked()
+
+
+class BusLog(logging.Handler):
+    """Turns oslo.messaging's complaints during one send into a single outage.
+
+    The library raises nothing from a send. It logs an error at each attempt to connect, and one
+    from its `notify` package if it gives up.
+    """
+
+    _LOGGERS = (logging.getLogger("oslo.messaging"), logging.getLogger("oslo_messaging"))
+
+    def __init__(self, outage: Outage) -> None:
+        super().__init__()
+        self._outage = outage
+        self.gave_up = False
+
+    def __enter__(self) -> "BusLog":
+        for logger in self._LOGGERS:
+            logger.addHandler(self)
+            logger.propagate = False
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for logger in self._LOGGERS:
+            logger.propagate = True
+            logger.removeHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        """Count a complaint, and pass on the rest, such as the `log` driver's notifications."""
+        if record.levelno < logging.ERROR:
+            logging.getLogger().handle(record)
+        else:
+            self.gave_up |= ".notify." in record.name
+            self._outage.failed(record.exc_info[1] if record.exc_info else record.getMessage())

@@ -1,0 +1,1 @@
+"""The agent at work: one cycle, and the daemon that repeats it."""

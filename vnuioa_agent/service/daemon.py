@@ -1,0 +1,67 @@
+"""The agent as an oslo.service service, whose periodic task is the cycle."""
+
+import logging
+import signal
+import threading
+
+from oslo_service import service, systemd
+
+from vnuioa_agent.outage import Outage
+from vnuioa_agent.service.agent import Agent
+
+LOG = logging.getLogger(__name__)
+
+# A cycle can hang in libvirt. Releasing the guests does not need it, so do not wait for ever.
+_STOP_WAIT_S = 20
+
+
+class Daemon(service.Service):
+    """Runs an agent's cycle until stopped, whatever a cycle raises."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self._agent = agent
+        self._in_cycle = threading.Lock()
+        self._outage = Outage(LOG, "The cycle", "trying again each interval")
+
+    def run(self) -> None:
+        """Run in this process until SIGTERM or SIGINT.
+
+        oslo.service's launchers either fork a worker, which doubles the memory, or in some
+        releases handle no signal, which would leave the guests confined.
+        """
+        stopping = self._agent.clock.stopping
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: stopping.set())
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        self.start()
+        systemd.notify_once()
+        stopping.wait()
+        self.stop()
+
+    def start(self) -> None:
+        """Start the periodic task."""
+        self.tg.add_timer_args(self._agent.interval_s, self._cycle)
+
+    def stop(self, graceful: bool = False) -> None:
+        """End any copy after its current batch, and release the guests."""
+        self._agent.clock.stopping.set()
+        cycle_ended = self._in_cycle.acquire(timeout=_STOP_WAIT_S)
+        try:
+            self._agent.stop()
+        finally:
+            if cycle_ended:
+                self._in_cycle.release()
+            super().stop(graceful)
+
+    def _cycle(self) -> None:
+        with self._in_cycle:
+            if self._agent.clock.stopping.is_set():
+                return
+            try:
+                self._agent.cycle()
+            except Exception as error:
+                LOG.debug("The cycle raised", exc_info=True)
+                self._outage.failed(repr(error))
+            else:
+                self._outage.worked()
