@@ -1,0 +1,70 @@
+"""`vnuioa demo`."""
+
+import argparse
+import importlib.util
+import logging
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from vnuioa_agent.cmd.base import DocumentCommand, table
+from vnuioa_agent.model.errors import Error
+from vnuioa_agent.model.idlist import name_nodes
+
+
+class Demo(DocumentCommand):
+    """Run the whole loop on simulated hosts, with real placement and Nova's real weighers."""
+
+    def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
+        """Run the demo."""
+        if not all(map(importlib.util.find_spec, ("nova", "placement"))):
+            raise Error("this needs Nova and placement; install vnuioa with its 'demo' extra")
+        # A laptop's proxy settings must not carry our loopback requests away.
+        os.environ["no_proxy"] = "127.0.0.1"
+        # The agents that only keep the score would each warn that they report nowhere.
+        logging.getLogger("vnuioa_agent.cmd").setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            from vnuioa_demo import story
+
+            return story.tell()
+
+    def render(self, document: Mapping[str, Any]) -> Iterable[str]:
+        """Tell what happened."""
+        yield (
+            "The hosts are SIMULATED. Placement, the agent's cycle and Nova's filters and\n"
+            "weighers are the real code. A score is locality from 0 to 1, not a speed."
+        )
+        yield "1. Three hosts report to placement.\n" + table(
+            ["Host", "NIC on node", "Load of each node"],
+            ([h["name"], h["nic_node"], _percents(h["load"])] for h in document["hosts"]),
+        )
+        yield "2. Four guests boot, without and with vNUIOA.\n" + table(
+            ["Guest", "Type", "Stock Nova", "Score", "With vNUIOA", "Score "],
+            (
+                [
+                    boot["stock"]["name"],
+                    boot["stock"]["workload"],
+                    *_where(boot["stock"]),
+                    *_where(boot["vnuioa"]),
+                ]
+                for boot in document["boots"]
+            ),
+        )
+        overload = document["overload"]
+        yield "\n".join(
+            [
+                f"3. The guests on node {overload['node']} of {overload['host']} get busy.",
+                f"   Load before: {_percents(overload['load_before'])}",
+                *(f"   {move['name']}: {move['summary']}" for move in overload["moves"]),
+                f"   Load after:  {_percents(overload['load_after'])}",
+            ]
+        )
+
+
+def _where(guest: Mapping[str, Any]) -> tuple[str, float]:
+    return f"{guest['host']}, {name_nodes(guest['nodes'])}", guest["score"]
+
+
+def _percents(loads: Sequence[float]) -> str:
+    return " ".join(f"{load:4.0%}" for load in loads)

@@ -1,0 +1,100 @@
+"""The files of /sys, /proc and /run for a simulated host, in the kernel's own formats."""
+
+import mmap
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from vnuioa_agent.model.idlist import format_ids, parse_ids
+from vnuioa_demo.guest import HUGE_PAGE_MIB, RAM_START, SimulatedGuest
+
+_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+
+
+class Tree:
+    """A directory that the agent can take as a host's root."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def write(self, path: str, content: object) -> None:
+        """Write one file."""
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / path).write_text(f"{content}\n")
+
+    def write_hardware(
+        self, cpus: Sequence[range], distance: Sequence[Sequence[int]], nics: Mapping[str, int]
+    ) -> None:
+        """Write what does not change: each node's CPUs and distances, and each NIC's node."""
+        self.write("sys/devices/system/cpu/online", format_ids(c for node in cpus for c in node))
+        self.write("sys/fs/cgroup/cgroup.controllers", "cpuset cpu io memory")
+        for n, row in enumerate(distance):
+            self.write(f"sys/devices/system/node/node{n}/cpulist", format_ids(cpus[n]))
+            self.write(f"sys/devices/system/node/node{n}/distance", " ".join(map(str, row)))
+        for name, node in nics.items():
+            self.write(f"sys/class/net/{name}/device/numa_node", node)
+
+    def write_cpu_time(self, busy_s: Sequence[float], uptime_s: float) -> None:
+        """Write /proc/stat."""
+        uptime = round(uptime_s * _TICKS_PER_S)
+        lines = (
+            f"cpu{cpu} {busy} 0 0 {uptime - busy} 0 0 0 0 0 0"
+            for cpu, busy in enumerate(round(seconds * _TICKS_PER_S) for seconds in busy_s)
+        )
+        self.write("proc/stat", "\n".join(lines))
+
+    def write_memory(self, node: int, total_mib: int, free_mib: int) -> None:
+        """Write a node's meminfo."""
+        lines = (f"MemTotal: {total_mib << 10} kB", f"MemFree: {free_mib << 10} kB")
+        text = "\n".join(f"Node {node} {line}" for line in lines)
+        self.write(f"sys/devices/system/node/node{node}/meminfo", text)
+
+    def add_guest(self, guest: SimulatedGuest) -> None:
+        """Write what libvirt and the kernel make when a guest starts."""
+        end = RAM_START + (len(guest.huge_page_on) * HUGE_PAGE_MIB << 20)
+        self.write(f"run/libvirt/qemu/{guest.domain.name}.pid", guest.pid)
+        self.write(f"proc/{guest.pid}/cmdline", f"qemu-system-x86_64\0-uuid\0{guest.domain.uuid}\0")
+        self.write(f"proc/{guest.pid}/cgroup", f"0::/{guest.cgroup}/emulator")
+        self.write(f"proc/{guest.pid}/maps", f"{RAM_START:x}-{end:x} rw-p 00000000 00:00 0")
+        self.write(f"sys/fs/cgroup/{guest.cgroup}/cpuset.cpus", "")
+        self.write_counters(guest)
+        self.write_residence(guest)
+
+    def remove_guest(self, guest: SimulatedGuest) -> None:
+        """Remove what vanishes when a guest ends."""
+        shutil.rmtree(self.root / f"proc/{guest.pid}")
+        shutil.rmtree(self.root / "sys/fs/cgroup" / guest.cgroup)
+
+    def write_counters(self, guest: SimulatedGuest) -> None:
+        """Write a guest's CPU time, its vCPUs' CPUs and its packets."""
+        pid = guest.pid
+        self.write(f"sys/fs/cgroup/{guest.cgroup}/cpu.stat", f"usage_usec {guest.cpu_s * 1e6:.0f}")
+        self.write(f"proc/{pid}/stat", _stat(pid, "qemu-system-x86", guest.cpu_s, guest.vcpu_on[0]))
+        for vcpu, cpu in enumerate(guest.vcpu_on):
+            tid, cpu_s = pid + 1 + vcpu, guest.cpu_s / len(guest.vcpu_on)
+            self.write(f"proc/{pid}/task/{tid}/stat", _stat(tid, f"CPU {vcpu}/KVM", cpu_s, cpu))
+        for name in guest.domain.interfaces:
+            for way in ("rx", "tx"):
+                self.write(f"sys/class/net/{name}/statistics/{way}_packets", int(guest.packets / 2))
+
+    def write_residence(self, guest: SimulatedGuest) -> None:
+        """Write where a guest's RAM lies."""
+        size = {node: mib << 20 for node, mib in guest.resident_mib().items()}
+        in_bytes = " ".join(f"N{n}={amount}" for n, amount in size.items())
+        in_pages = " ".join(f"N{n}={amount // mmap.PAGESIZE}" for n, amount in size.items())
+        self.write(f"sys/fs/cgroup/{guest.cgroup}/memory.numa_stat", f"anon {in_bytes}")
+        self.write(
+            f"proc/{guest.pid}/numa_maps",
+            f"{RAM_START:x} default anon={sum(size.values()) // mmap.PAGESIZE} {in_pages} "
+            f"kernelpagesize_kB={mmap.PAGESIZE >> 10}",
+        )
+
+    def cpuset(self, guest: SimulatedGuest) -> frozenset[int]:
+        """Return what was last written to a guest's cpuset."""
+        return parse_ids((self.root / "sys/fs/cgroup" / guest.cgroup / "cpuset.cpus").read_text())
+
+
+def _stat(tid: int, name: str, cpu_s: float, cpu: int) -> str:
+    fields = dict.fromkeys(range(4, 53), 0) | {14: round(cpu_s * _TICKS_PER_S), 22: tid, 39: cpu}
+    return f"{tid} ({name}) S {' '.join(map(str, fields.values()))}"
