@@ -1,0 +1,1 @@
+"""Benchmarks, run by `tools/bench NAME`. docs/benchmarks.md has their figures."""

@@ -1,0 +1,114 @@
+"""The `vnuioa-agent` and `vnuioa snapshot` programs, on libvirt's own test driver."""
+
+import json
+import signal
+import subprocess
+import time
+import uuid
+
+from tests import support
+from tests.placement import Placement
+from tests.unit.simulated import SimulatedTestCase
+from vnuioa_demo.agent import configuration
+from vnuioa_demo.guest import nova_xml
+
+
+class ProgramTestCase(SimulatedTestCase):
+    def conf(self, more="", mode="observe", placement_url=None):
+        """Return a file that points at the simulated tree, and at a libvirt with its one guest."""
+        xml = nova_xml("guest", 2, 128, {"vnuioa:workload": "io"}, "<os><type>hvm</type></os>")
+        node = self.file(f"<node>{xml.replace('kvm', 'test')}</node>", "node.xml")
+        text = configuration(self.host, mode, placement_url)
+        return self.file(f"{text}[libvirt]\nconnection_uri = test://{node}\n{more}", "vnuioa.conf")
+
+
+class DaemonTest(ProgramTestCase):
+    def wait_for(self, probe):
+        deadline = time.monotonic() + 120
+        while not (result := probe()):
+            self.assertIsNone(self.daemon.poll(), self.log.read_text())
+            self.assertLess(time.monotonic(), deadline, self.log.read_text())
+            time.sleep(0.05)
+        return result
+
+    def launch(self, conf):
+        self.log = self.file("", "log")
+        with self.log.open("w") as log:
+            command = [support.BIN / "vnuioa-agent", "--config-file", conf]
+            self.daemon = self.enterContext(subprocess.Popen(command, stdout=log, stderr=log))
+        self.addCleanup(self.daemon.kill)
+
+    def test_it_reports_survives_sighup_and_releases_its_guests_when_stopped(self):
+        placement, compute_uuid = Placement(self).start(), str(uuid.uuid4())
+        self.tree.write("var/lib/nova/compute_id", compute_uuid)
+        guest = self.boot(0)
+        self.tree.write(f"sys/fs/cgroup/{guest.cgroup}/cpuset.cpus", "0-3")
+        self.launch(
+            self.conf(
+                "[DEFAULT]\nsample_interval = 0.1\n[reporting]\nheartbeat = 0",
+                "enforce",
+                placement.url,
+            )
+        )
+        report = self.wait_for(lambda: placement.report(compute_uuid))
+        self.assertEqual((True, 2, 1), (report.enforcing, report.vcpus, report.guests.a_b))
+
+        self.daemon.send_signal(signal.SIGHUP)
+        seen = len(placement.requests)
+        self.wait_for(lambda: len(placement.requests) > seen + 10)
+        self.assertEqual({0, 1, 2, 3}, self.tree.cpuset(guest))
+
+        self.daemon.terminate()
+        self.assertEqual(0, self.daemon.wait(60))
+        self.assertEqual(set(range(16)), self.tree.cpuset(guest))
+        self.assertFalse(placement.report(compute_uuid).enforcing)
+        self.assertNotRegex(self.log.read_text(), "WARNING|ERROR|Traceback")
+
+    def test_it_starts_with_libvirt_down_and_finds_it_later(self):
+        placement, compute_uuid = Placement(self).start(), str(uuid.uuid4())
+        self.tree.write("var/lib/nova/compute_id", compute_uuid)
+        conf = self.conf("[DEFAULT]\nsample_interval = 0.1\n", "enforce", placement.url)
+        node = (self.directory / "node.xml").rename(self.directory / "away")
+        self.launch(conf)
+        report = self.wait_for(lambda: placement.report(compute_uuid))
+        self.assertEqual((False, None), (report.enforcing, report.vcpus))
+        node.rename(self.directory / "node.xml")
+        self.wait_for(lambda: placement.report(compute_uuid).enforcing)
+        self.assertEqual(1, self.log.read_text().count("WARNING"), self.log.read_text())
+
+    def test_a_wrong_option_is_one_line_and_a_failure(self):
+        for arguments, words in (
+            (
+                ["--config-file", self.conf("[DEFAULT]\npolicy = best")],
+                ("policy", "best", "affinity"),
+            ),
+            (["--config-file", self.directory / "absent"], ("absent",)),
+        ):
+            done = subprocess.run(
+                [support.BIN / "vnuioa-agent", *arguments],
+                capture_output=True,
+                text=True,
+                timeout=120,
+            )
+            self.assert_refused((done.returncode, done.stdout, done.stderr), *words)
+
+
+class SnapshotTest(ProgramTestCase):
+    def test_its_json_is_input_for_plan(self):
+        self.boot(2)
+        snapshot = self.vnuioa_json("snapshot", "--config-file", self.conf(), "--seconds", 0.1)
+        plan = self.vnuioa_json("plan", "--snapshot", self.file(json.dumps(snapshot)))
+        self.assertEqual(
+            [("guest", "io", 0.4421)],
+            [(d["name"], d["workload"], d["score"]) for d in plan["instances"]],
+        )
+
+    def test_its_table(self):
+        self.boot(2)
+        _, out, _ = self.vnuioa("snapshot", "--config-file", self.conf(), "--seconds", 0.1)
+        self.assertRegex(out, r"guest +\| floating +\| 0.0 of 2 +\| 0 +\| 2 +\| 2 +\| 0 ")
+
+    def test_libvirt_down_is_one_line(self):
+        conf = self.conf()
+        (self.directory / "node.xml").unlink()
+        self.assert_refused(self.vnuioa("snapshot", "--config-file", conf), "libvirt at test://")

@@ -1,0 +1,26 @@
+import json
+import subprocess
+
+from tests import support
+from vnuioa_demo.command import Demo
+
+
+class DemoTest(support.TestCase):
+    def test_it_shows_better_placement_and_a_relieved_node(self):
+        done = subprocess.run(
+            [support.BIN / "vnuioa", "demo", "-f", "json"],
+            capture_output=True,
+            text=True,
+            cwd=self.directory,
+        )
+        self.assertEqual((0, ""), (done.returncode, done.stderr))
+        story = json.loads(done.stdout)
+        for boot in story["boots"]:
+            stock, ours = boot["stock"], boot["vnuioa"]
+            self.assertEqual(ours["workload"] == "io", ours["score"] > stock["score"], boot)
+        self.assertGreater(max(story["overload"]["load_before"]), 0.8)
+        self.assertLessEqual(max(story["overload"]["load_after"]), 0.8)
+
+        text = "\n\n".join(Demo(None, None).render(story))
+        self.assertIn("SIMULATED", text)
+        self.assertIn(text, (support.PROJECT / "README.md").read_text())

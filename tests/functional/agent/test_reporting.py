@@ -1,0 +1,168 @@
+"""The agent's report in real placement, and its notifications through real oslo.messaging."""
+
+import queue
+import uuid
+
+import oslo_messaging
+from oslo_config import cfg
+
+from tests.placement import Placement, free_port
+from tests.unit.simulated import TRAFFIC, SimulatedTestCase
+from vnuioa_agent.model.report import physnet_key, provider_uuid
+from vnuioa_demo.agent import start_agent
+
+COMPUTE_ID = "var/lib/nova/compute_id"
+
+
+class PlacementTest(SimulatedTestCase):
+    def setUp(self):
+        super().setUp()
+        self.placement = Placement(self).start()
+        self.uuid = str(uuid.uuid4())
+        self.tree.write(COMPUTE_ID, self.uuid)
+
+    def start(self, mode="observe", conf=""):
+        self.agent = start_agent(self.host, mode, self.placement.url, conf)
+        self.cycles(1)
+
+    def writes(self):
+        return sum(
+            method == "PUT" and path.endswith("/inventories")
+            for method, path in self.placement.requests
+        )
+
+    def test_the_report_is_a_root_provider_of_its_own(self):
+        self.boot(2, demand=2, io=TRAFFIC)
+        self.boot(0, "local", io=TRAFFIC)
+        self.start(conf="[hardware]\nnic_physnets = eth0:physnet1\n")
+        provider = self.placement.call(
+            "GET", f"/resource_providers/{provider_uuid(self.uuid)}"
+        ).json()
+        self.assertEqual(
+            (f"vnuioa:{self.uuid}", None), (provider["name"], provider["parent_provider_uuid"])
+        )
+        report = self.placement.report(self.uuid)
+        self.assertEqual((False, 4), (report.enforcing, report.vcpus))
+        self.assertEqual([0.25, 0, 0.5, 0], [node.load for node in report.nodes.values()])
+        self.assertEqual(
+            [(0, physnet_key("physnet1"))], [(n.node, n.physnet_key) for n in report.nics]
+        )
+        guests = report.guests
+        self.assertEqual(
+            (1, 0.661, 0.661, 0.442), (guests.a_m, guests.a_n, guests.a_b, guests.worst_score)
+        )
+
+    def test_it_writes_on_a_change_and_as_a_heartbeat(self):
+        guest = self.boot(2)
+        self.start()
+        self.cycles(5)
+        self.assertEqual(1, self.writes())
+        self.cycles(1)
+        self.assertEqual(2, self.writes())
+        guest.cpu_demand = 2
+        self.cycles(1)
+        self.assertEqual(0.5, self.placement.report(self.uuid).nodes[2].load)
+
+    def test_with_placement_down_it_logs_once_keeps_enforcing_and_recovers(self):
+        guest = self.boot(2, io=TRAFFIC)
+        self.placement.stop()
+        with self.assertLogs("vnuioa_agent.reporting", "WARNING") as logs:
+            self.start("enforce")
+            self.cycles(5)
+        self.assertEqual(1, len(logs.output))
+        self.assertEqual({0: 128}, guest.resident_mib())
+        self.placement.start()
+        self.cycles(1)
+        self.assertTrue(self.placement.report(self.uuid).enforcing)
+
+    def test_a_deleted_provider_comes_back(self):
+        self.start(conf="[reporting]\nheartbeat = 0\n")
+        self.placement.call("DELETE", f"/resource_providers/{provider_uuid(self.uuid)}")
+        self.assertIsNone(self.placement.report(self.uuid))
+        self.cycles(1)
+        self.assertIsNotNone(self.placement.report(self.uuid))
+
+    def test_the_option_wins_over_the_compute_id_file(self):
+        chosen = str(uuid.uuid4())
+        self.start(conf=f"[nova]\ncompute_uuid = {chosen.upper()}\n")
+        self.assertIsNotNone(self.placement.report(chosen))
+        self.assertIsNone(self.placement.report(self.uuid))
+
+    def test_with_no_file_it_waits_for_novas_provider_and_creates_no_file(self):
+        (self.tree.root / COMPUTE_ID).unlink()
+        self.tree.write("etc/nova/nova.conf", f"[DEFAULT]\nhost = node-{self.uuid}")
+        with self.assertLogs("vnuioa_agent.reporting", "WARNING") as logs:
+            self.start()
+        self.assertIn("set [nova] compute_uuid", logs.output[0])
+        self.placement.call(
+            "POST", "/resource_providers", {"name": f"node-{self.uuid}", "uuid": self.uuid}
+        )
+        self.cycles(1)
+        self.assertIsNotNone(self.placement.report(self.uuid))
+        self.assertEqual([], list(self.tree.root.rglob("compute_id")))
+
+
+class NotificationTest(SimulatedTestCase):
+    def start(self, url, more=""):
+        conf = (
+            f"[oslo_messaging_notifications]\ndriver = messagingv2\ntransport_url = {url}\n{more}"
+        )
+        self.agent = start_agent(self.host, "enforce", more_conf=conf)
+
+    def test_a_listener_hears_each_guests_locality_and_each_move(self):
+        url, heard = f"kombu+memory:////{uuid.uuid4().hex}", queue.Queue()
+
+        class Endpoint:
+            def info(self, context, publisher_id, event_type, payload, metadata):
+                heard.put((publisher_id, event_type, payload))
+
+        transport = oslo_messaging.get_notification_transport(cfg.ConfigOpts(), url)
+        target = oslo_messaging.Target(topic="notifications")
+        listener = oslo_messaging.get_notification_listener(
+            transport, [target], [Endpoint()], "threading"
+        )
+        listener.start()
+        self.addCleanup(listener.wait)
+        self.addCleanup(listener.stop)
+
+        guest = self.boot(2, io=TRAFFIC)
+        self.start(url)
+        self.cycles(3)
+        events = {
+            event: (publisher, payload)
+            for publisher, event, payload in (heard.get(timeout=60) for _ in range(2))
+        }
+        publisher, locality = events["vnuioa.host.locality"]
+        self.assertEqual(
+            ("vnuioa-agent:host", "1.0", "host"), (publisher, locality["version"], locality["host"])
+        )
+        figures = {"a_m": 1, "a_n": 0.3226, "a_b": 0.3226, "score": 0.4421}
+        identity = {
+            "uuid": guest.domain.uuid,
+            "name": "guest",
+            "kind": "floating",
+            "workload": "io",
+        }
+        self.assertEqual([identity | figures], locality["instances"])
+        move = {
+            "action": "move",
+            "cpu_nodes": [0],
+            "status": "done",
+            "copied_mib": 128,
+            "score_after": 1,
+        }
+        self.assertEqual(
+            identity | move,
+            {key: events["vnuioa.instance.move"][1][key] for key in identity | move},
+        )
+
+    def test_a_dead_bus_is_logged_once_and_stalls_nothing(self):
+        guests = [self.boot(2, name, demand=0.5, io=TRAFFIC) for name in "abc"]
+        with self.assertLogs(level="WARNING") as logs:
+            self.start(f"rabbit://127.0.0.1:{free_port()}/", "retry = 0\n")
+            before = len(logs.records)
+            self.cycles(4)
+            self.assertTrue(self.agent.notifications.flush(120))
+        self.assertEqual([{0: 128}] * 3, [guest.resident_mib() for guest in guests])
+        (record,) = logs.records[before:]
+        self.assertIn("Sending notifications failed", record.getMessage())

@@ -1,0 +1,113 @@
+"""Guests in the lab, defined from the XML that Nova wrote (tests/fixtures/domains)."""
+
+import itertools
+import json
+import re
+import shlex
+import uuid
+from xml.etree import ElementTree
+
+from tests import support
+from tests.lab.host import CPUS_PER_NODE, NODES, cpus_of, wait_for
+
+RAM_MIB = 256
+FILLED_MIB = 96
+ALL_CPUS = f"0-{NODES * CPUS_PER_NODE - 1}"
+
+ElementTree.register_namespace("nova", "http://openstack.org/xmlns/libvirt/nova/1.1")
+_numbers = itertools.count(10)
+
+
+def cpu_list(cpus):
+    return ",".join(map(str, sorted(cpus)))
+
+
+class Guest:
+    """A guest whose threads and RAM start on one node. Unless confined, it may then leave."""
+
+    def __init__(self, host, fixture, node, spin=False, confined=False):
+        self.host, self.node, self.spin, self.confined = host, node, spin, confined
+        number = next(_numbers)
+        self.name, self.uuid = f"instance-{number:08x}", str(uuid.uuid4())
+        self.address, self.mac = f"192.0.2.{number}", f"fa:16:3e:00:00:{number:02x}"
+        self.directory = f"/var/lib/nova/instances/{self.uuid}"
+        self.root = ElementTree.parse(support.FIXTURES / "domains" / f"{fixture}.xml").getroot()
+        self._fit_to_lab(f"tap{number}")
+
+    def start(self):
+        host, name = self.host, self.name
+        host.run(
+            f"""
+            mkdir -p {self.directory}; truncate -s 1M {self.directory}/disk
+            ip -n outside neighbour replace {self.address} lladdr {self.mac} dev peer
+            virsh -q define /dev/stdin; virsh -q start --paused {name}
+            """,
+            stdin=ElementTree.tostring(self.root),
+        )
+        host.run(f"ip link set {self.root.find('.//interface/target').get('dev')} master br0 up")
+        floating = self.root.find("cputune") is None
+        cpuset = shlex.quote(f"{self.view()['cgroup']}/cpuset.cpus")
+        if floating:
+            host.run(f"echo {cpu_list(cpus_of(self.node))} > {cpuset}")
+        host.run(f"virsh -q resume {name}")
+        wait_for(f"{name} to fill its RAM", lambda: "READY" in self.console())
+        if floating and not self.confined:
+            host.run(f"echo {ALL_CPUS} > {cpuset}")
+
+    def remove(self):
+        self.stop_traffic()
+        self.host.run(
+            f"virsh -q destroy {self.name} || true; virsh -q undefine {self.name} || true"
+        )
+
+    def start_traffic(self):
+        """Ping it from outside, through the NIC, 500 times a second."""
+        self.host.run(
+            f"systemd-run -q --unit=ping-{self.name} -p KillSignal=INT -p RuntimeMaxSec=900 "
+            f"-p StandardOutput=file:{self.directory}/ping "
+            f"ip netns exec outside ping -q -n -l 64 -i 0.002 {self.address}"
+        )
+
+    def stop_traffic(self):
+        self.host.run(f"systemctl -q stop ping-{self.name} || true")
+
+    def pings(self):
+        """Return how many pings were sent and how many answered, once the traffic has stopped."""
+        summary = self.host.run(f"cat {self.directory}/ping")
+        return map(int, re.search(r"(\d+) packets transmitted, (\d+) received", summary).groups())
+
+    def console(self):
+        return self.host.run(f"cat {self.directory}/console.log")
+
+    def migratable_xml(self):
+        return self.host.run(f"virsh dumpxml --migratable {self.name}")
+
+    def view(self):
+        return json.loads(self.host.run(f"python3 -S /opt/kernel_view.py {self.name} {RAM_MIB}"))
+
+    def ram_share(self, node):
+        pages = self.view()["ram_pages"]
+        return pages.get(str(node), 0) / sum(pages.values())
+
+    def _fit_to_lab(self, tap):
+        """Change only identity, size, the boot image, and the CPU and node numbers."""
+        root, nova_uuid = self.root, self.root.findtext("uuid")
+        for element in root.iter():
+            element.text = element.text and element.text.replace(nova_uuid, self.uuid)
+            element.attrib = {k: v.replace(nova_uuid, self.uuid) for k, v in element.items()}
+        root.find("name").text = self.name
+        root.find("memory").text = str(RAM_MIB << 10)
+        root.find(".//interface/mac").set("address", self.mac)
+        root.find(".//interface/target").set("dev", tap)
+        os = root.find("os")
+        ElementTree.SubElement(os, "kernel").text = "/opt/guest.elf"
+        ElementTree.SubElement(
+            os, "cmdline"
+        ).text = f"{FILLED_MIB} {'spin' if self.spin else 'idle'}"
+
+        for pin in root.iterfind("cputune/*[@cpuset]"):
+            pin.set("cpuset", cpu_list(cpus_of(self.node)))
+        for binding in root.iterfind("numatune/*"):
+            binding.set("nodeset", str(self.node))
+        for cell in root.iterfind("cpu/numa/cell"):
+            cell.set("memory", str(RAM_MIB << 10))

@@ -1,0 +1,165 @@
+"""The lab host: Linux and libvirtd on four emulated NUMA nodes, with no route out.
+
+The nodes form a ring, so node 2 is two hops from node 0, where the NIC `uplink` sits. That NIC is
+on the guests' bridge, and is cabled to the NIC `peer`, which lives in a namespace of its own.
+"""
+
+import atexit
+import functools
+import shlex
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from tests.lab import images
+
+NODES = 4
+CPUS_PER_NODE = 2
+NIC_NODE = 0
+DISTANCE_BY_STEPS = (10, 21, 31, 21)
+BOOT_TIMEOUT_S = 600
+
+NETWORK = """
+ip link add br0 type bridge
+ip link set uplink master br0 up
+ip link set br0 up
+ip netns add outside
+ip link set peer netns outside
+ip -n outside address add 192.0.2.1/24 dev peer
+ip -n outside link set peer up
+"""
+
+
+def cpus_of(node):
+    return set(range(node * CPUS_PER_NODE, (node + 1) * CPUS_PER_NODE))
+
+
+def wait_for(what, probe, timeout_s=300):
+    """Return the probe's first true result. The limit only ends a hang; it measures nothing."""
+    deadline = time.monotonic() + timeout_s
+    while not (result := probe()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"still waiting for {what} after {timeout_s} s")
+        time.sleep(1)
+    return result
+
+
+class Host:
+    def __init__(self, image, directory):
+        self.image, self.directory = image, directory
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        # QEMU ends with this process, however that ends.
+        self.qemu = subprocess.Popen(["setpriv", "--pdeathsig", "TERM", *self._qemu_command()])
+
+    def wait_until_up(self):
+        def answers():
+            if self.qemu.poll() is not None:
+                raise AssertionError(f"QEMU exited with status {self.qemu.returncode}")
+            return self._ssh("true").returncode == 0
+
+        try:
+            wait_for("the lab host to boot", answers, BOOT_TIMEOUT_S)
+        except AssertionError as error:
+            console = self.directory / "console"
+            error.add_note(console.read_text(errors="replace")[-4000:] if console.exists() else "")
+            raise
+
+    def stop(self):
+        self.qemu.terminate()
+        self.qemu.wait()
+
+    def run(self, script, stdin=b""):
+        """Run a shell script as root on the host, and return its output."""
+        done = self._ssh(f"sh -ec {shlex.quote(script)}", stdin=stdin)
+        if done.returncode:
+            raise AssertionError(
+                f"{script!r} gave status {done.returncode}: {done.stderr.decode()}"
+            )
+        return done.stdout.decode()
+
+    def put(self, path, content):
+        content = content if isinstance(content, bytes) else content.encode()
+        self.run(f"install -D -m 644 /dev/stdin {path}", stdin=content)
+
+    def forward(self, port):
+        """Make a port on this machine's loopback answer on the lab host's loopback too."""
+        self._ssh("-O", "forward", "-R", f"127.0.0.1:{port}:127.0.0.1:{port}").check_returncode()
+
+    def _ssh(self, *arguments, stdin=b""):
+        options = {
+            "BatchMode": "yes",
+            "ConnectTimeout": 30,
+            "ControlMaster": "auto",
+            "ControlPath": self.directory / "ssh",
+            "ControlPersist": "yes",
+            "IdentitiesOnly": "yes",
+            "KexAlgorithms": "curve25519-sha256",
+            "LogLevel": "ERROR",
+            "StrictHostKeyChecking": "no",
+            "UserKnownHostsFile": "/dev/null",
+        }
+        command = ["ssh", "-F", "none", "-i", self.image / "key", "-p", str(self.port)]
+        command += [f"-o{name}={value}" for name, value in options.items()]
+        command += ["root@127.0.0.1", *arguments]
+        return subprocess.run(command, input=stdin, capture_output=True, timeout=BOOT_TIMEOUT_S)
+
+    def _qemu_command(self):
+        # Software emulation always: nested KVM is not on every machine, and hangs on some.
+        options = f"""
+            -machine q35 -accel tcg,thread=multi -cpu max -nodefaults -display none
+            -smp {NODES * CPUS_PER_NODE},sockets={NODES},cores={CPUS_PER_NODE} -m {NODES}G
+            -device virtio-blk-pci,drive=root -device virtio-rng-pci
+            -netdev user,id=management,restrict=on,hostfwd=tcp:127.0.0.1:{self.port}-:22
+            -device virtio-net-pci,netdev=management,mac=52:54:00:00:00:01,romfile=
+        """
+        for n in range(NODES):
+            options += f"""
+                -object memory-backend-ram,id=ram{n},size=1G
+                -numa node,nodeid={n},memdev=ram{n} -numa cpu,node-id={n},socket-id={n}
+            """
+        for i in range(NODES):
+            for j in set(range(NODES)) - {i}:
+                options += f" -numa dist,src={i},dst={j},val={DISTANCE_BY_STEPS[(j - i) % NODES]}"
+        for k, node in enumerate((NIC_NODE, NODES - 1)):
+            options += f"""
+                -device pxb-pcie,id=root{k},bus=pcie.0,bus_nr={64 * (k + 1)},numa_node={node}
+                -device pcie-root-port,id=slot{k},bus=root{k},chassis={k + 1}
+                -netdev hubport,id=cable{k},hubid=0
+                -device virtio-net-pci,bus=slot{k},netdev=cable{k},mac=52:54:00:00:00:1{k},romfile=
+            """
+        kernel_line = "root=/dev/vda rw console=ttyS0 quiet mitigations=off apparmor=0 tsc=reliable"
+        # Under emulation even a shell is a heavy load, so keep all but the guests on one node.
+        kernel_line += f" systemd.cpu_affinity={','.join(map(str, cpus_of(NODES - 1)))}"
+        return [
+            "qemu-system-x86_64",
+            *options.split(),
+            *("-drive", f"file={self.image}/disk,if=none,id=root,format=raw,snapshot=on"),
+            *("-kernel", self.image / "vmlinuz", "-initrd", self.image / "initrd"),
+            *("-append", kernel_line, "-serial", f"file:{self.directory}/console"),
+        ]
+
+
+@functools.cache
+def shared_host():
+    """Boot the host once for all tests, and install the package built from this checkout in it."""
+    temporary = tempfile.TemporaryDirectory(prefix="vnuioa-lab-")
+    atexit.register(temporary.cleanup)
+    directory = Path(temporary.name)
+    host = Host(images.host_image(), directory)
+    atexit.register(host.stop)
+    wheel, kernel = images.wheel(directory), images.guest_kernel(directory)
+    host.wait_until_up()
+    host.put("/opt/guest.elf", kernel.read_bytes())
+    host.put(f"/tmp/{wheel.name}", wheel.read_bytes())
+    unit = images.PROJECT / "etc" / "vnuioa-agent.service"
+    host.put(f"/etc/systemd/system/{unit.name}", unit.read_text())
+    slow_start = "[Service]\nTimeoutStartSec=10min\n"
+    host.put(f"/etc/systemd/system/{unit.name}.d/emulated.conf", slow_start)
+    host.put("/opt/kernel_view.py", (images.HERE / "kernel_view.py").read_text())
+    host.run(NETWORK)
+    host.run(f"/opt/vnuioa/bin/pip install --quiet --no-index --no-deps /tmp/{wheel.name}")
+    host.run("systemctl daemon-reload; virsh version")
+    return host

@@ -1,0 +1,50 @@
+#!/bin/bash
+# Build the lab host's disk, kernel and initrd in DIR. Needs root.
+# DIR/wheels holds the agent's dependencies, and DIR/key.pub the key that may log in.
+set -euo pipefail
+
+out=$1
+overlay=$(dirname "$(realpath "$0")")/overlay
+root=$out/root
+trap 'rm -rf --one-file-system "$root"' EXIT
+
+packages=(
+    linux-image-amd64 zstd systemd-sysv udev dbus kmod procps openssh-server
+    iproute2 iputils-ping numactl
+    libvirt-daemon-system libvirt-clients qemu-system-x86
+    python3-venv python3-libvirt
+)
+
+# The overlay goes in first, so that the kernel's package builds the small initrd that it asks for.
+mmdebstrap --mode=root --variant=apt --include="${packages[*]}" \
+    --dpkgopt=force-unsafe-io \
+    --dpkgopt='path-exclude=/usr/share/doc/*' \
+    --dpkgopt='path-exclude=/usr/share/locale/*' \
+    --dpkgopt='path-exclude=/usr/share/man/*' \
+    --essential-hook="cp -r '$overlay/.' \"\$1\"" \
+    bookworm "$root" ${VNUIOA_LAB_MIRROR:+"$VNUIOA_LAB_MIRROR"}
+
+install -D -m 600 "$out/key.pub" "$root/root/.ssh/authorized_keys"
+echo lab > "$root/etc/hostname"
+echo '127.0.0.1 localhost lab' > "$root/etc/hosts"
+: > "$root/etc/resolv.conf"
+echo 'security_driver = "none"' >> "$root/etc/libvirt/qemu.conf"
+printf 'virtio_pci\nvirtio_blk\next4\ncrc32c_generic\n' >> "$root/etc/initramfs-tools/modules"
+
+in_root() { env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin "$(command -v chroot)" "$root" "$@"; }
+in_root update-initramfs -u
+in_root systemctl --quiet enable systemd-networkd
+in_root systemctl --quiet mask systemd-networkd-wait-online libvirt-guests getty@tty1 \
+    apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap \
+    fstrim.timer
+
+# Installed here at native speed. Only vnuioa itself is installed under emulation.
+cp -r "$out/wheels" "$root/tmp/wheels"
+in_root python3 -m venv --system-site-packages /opt/vnuioa
+in_root sh -c '/opt/vnuioa/bin/pip install --quiet --no-index --no-deps /tmp/wheels/*.whl'
+rm -r "$root/tmp/wheels"
+
+cp "$root"/boot/vmlinuz-* "$out/vmlinuz"
+cp "$root"/boot/initrd.img-* "$out/initrd"
+mke2fs -q -t ext4 -d "$root" "$out/disk" 3G
+chown --reference="$out" "$out"/{vmlinuz,initrd,disk}

@@ -1,0 +1,70 @@
+"""What the lab runs, built from this checkout: the host's disk, the guest and the wheel."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+HERE = Path(__file__).parent
+PROJECT = HERE.parent.parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vnuioa" / "lab"
+
+
+def run(*command):
+    subprocess.run(command, check=True, stdout=sys.stderr)
+
+
+def requirements():
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    wanted = project["dependencies"] + project["optional-dependencies"]["agent"]
+    # libvirt-python has no wheels, so the lab takes Debian's build of it.
+    return [name for name in wanted if not name.startswith("libvirt-python")]
+
+
+def host_image():
+    """Return the directory that holds the host's image, building it if its inputs changed."""
+    digest = hashlib.sha256(repr(requirements()).encode())
+    for path in sorted((HERE / "image").rglob("*")):
+        if path.is_file():
+            digest.update(path.name.encode() + path.read_bytes())
+    image = CACHE / digest.hexdigest()[:12]
+    if image.exists():
+        return image
+
+    building = image.with_suffix(".building")
+    shutil.rmtree(building, ignore_errors=True)
+    building.mkdir(parents=True)
+    run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", building / "key")
+    run(
+        *(sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"),
+        *("--python-version=3.11", "--dest", building / "wheels"),
+        *(f"--platform=manylinux{tag}_x86_64" for tag in ("2014", "_2_28", "_2_34")),
+        *requirements(),
+    )
+    sudo = ("sudo", "--preserve-env=VNUIOA_LAB_MIRROR") if os.geteuid() else ()
+    run(*sudo, HERE / "image" / "build.sh", building)
+    return building.rename(image)
+
+
+def guest_kernel(directory):
+    kernel = directory / "guest.elf"
+    run(
+        *("gcc", "-m32", "-O1", "-Wall", "-Werror", "-ffreestanding", "-nostdlib", "-static"),
+        *("-fno-pic", "-no-pie", "-fno-stack-protector", "-fcf-protection=none"),
+        *("-mgeneral-regs-only", "-Wl,--build-id=none", "-T", HERE / "guest" / "guest.ld"),
+        *sorted((HERE / "guest").glob("*.[cS]")),
+        *("-o", kernel),
+    )
+    return kernel
+
+
+def wheel(directory):
+    run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", directory, PROJECT)
+    return next(directory.glob("vnuioa-*.whl"))
+
+
+if __name__ == "__main__":
+    print(f"The lab's image is in {host_image()}")

@@ -1,0 +1,134 @@
+"""The installed daemon moves real guests. Every check reads the kernel, not the agent."""
+
+import json
+import uuid
+
+from tests.lab.base import LabTestCase
+from tests.lab.guests import FILLED_MIB
+from tests.lab.host import CPUS_PER_NODE, NIC_NODE, NODES, cpus_of
+from tests.placement import Placement
+from vnuioa_demo.agent import placement_options
+
+TWO_HOPS_AWAY = 2
+BUSY_NODE = 1
+EVERY_CPU = set(range(NODES * CPUS_PER_NODE))
+
+
+def allowed_cpus(guest):
+    return {cpu for thread in guest.view()["threads"] for cpu in thread["allowed"]}
+
+
+def footprint(guest):
+    """Return all that a move would change."""
+    view = guest.view()
+    threads = {thread["name"]: thread["allowed"] for thread in view["threads"]}
+    # QEMU starts and ends its workers as it pleases.
+    threads.pop("worker", None)
+    return view["cpuset"], threads, view["ram_pages"], guest.migratable_xml()
+
+
+class RemoteGuestTest(LabTestCase):
+    def test_a_guest_under_traffic_is_moved_to_its_nic(self):
+        placement, compute_uuid = Placement(self).start(), str(uuid.uuid4())
+        self.host.forward(placement.port)
+        self.host.put("/var/lib/nova/compute_id", compute_uuid)
+        guest = self.guest("floating", TWO_HOPS_AWAY)
+        guest.start_traffic()
+        pid, xml = guest.view()["pid"], guest.migratable_xml()
+        self.assertGreaterEqual(guest.ram_share(TWO_HOPS_AWAY), 0.9)
+        self.assertEqual(EVERY_CPU, allowed_cpus(guest))
+        self.check_the_commands_see_it(guest)
+
+        options = "".join(f"{k} = {v}\n" for k, v in placement_options(placement.url).items())
+        self.start_agent("enforce", f"[placement]\ntimeout = 60\n{options}")
+        (move,) = self.wait_for("a move", lambda: self.notifications("vnuioa.instance.move"))
+
+        threads = guest.view()["threads"]
+        self.assertLessEqual(
+            {"CPU 0/KVM", "CPU 1/KVM", "qemu-system-x86", "IO iothread1", f"vhost-{pid}"},
+            {thread["name"] for thread in threads},
+        )
+        for thread in threads:
+            self.assertEqual(cpus_of(NIC_NODE), set(thread["allowed"]), thread)
+            if thread["name"] in ("CPU 0/KVM", f"vhost-{pid}"):
+                self.assertIn(thread["last_cpu"], cpus_of(NIC_NODE), thread)
+        share = guest.ram_share(NIC_NODE)
+        self.assertGreaterEqual(share, 0.95)
+        self.assertEqual(xml, guest.migratable_xml())
+        self.assert_ran_throughout(guest, pid)
+
+        guest.stop_traffic()
+        sent, answered = guest.pings()
+        self.assertGreater(answered, max(1000, 0.99 * sent))
+        self.note(f"{share:.1%} of RAM on the NIC's node; {answered} of {sent} pings answered")
+
+        self.assertEqual(
+            (guest.uuid, "done", [NIC_NODE]), (move["uuid"], move["status"], move["memory_nodes"])
+        )
+        self.assertGreaterEqual(move["copied_mib"], FILLED_MIB)
+        report = placement.report(compute_uuid)
+        self.assertEqual((True, 2), (report.enforcing, report.vcpus))
+        self.assertEqual(
+            ([NIC_NODE], 31), ([nic.node for nic in report.nics], report.latency[0][2])
+        )
+
+        self.assertNotIn(" WARNING ", self.log())
+        self.check_it_outlives_libvirt()
+        self.stop_agent()
+        self.assertEqual(EVERY_CPU, allowed_cpus(guest))
+        self.assertFalse(placement.report(compute_uuid).enforcing)
+
+    def check_it_outlives_libvirt(self):
+        units = "libvirtd.socket libvirtd-ro.socket libvirtd-admin.socket libvirtd"
+        self.addCleanup(self.host.run, f"systemctl start {units}")
+        self.host.run(f"systemctl stop {units}")
+        self.wait_for_cycles(3)
+        self.assertEqual(1, len(self.notifications("vnuioa.host.locality")[-1]["instances"]))
+        self.host.run(f"systemctl start {units}")
+        self.wait_for("recovery", lambda: "Listing guests works again" in self.log())
+        self.assertEqual(1, self.log().count("Listing guests failed"))
+
+    def check_the_commands_see_it(self, guest):
+        self.host.put("/tmp/nic.conf", "[hardware]\nnics = uplink\n")
+        output = self.host.run(
+            "PATH=/opt/vnuioa/bin; vnuioa snapshot --config-file /tmp/nic.conf -f json"
+            "| vnuioa plan --snapshot - -f json"
+        )
+        (decision,) = json.loads(output)["instances"]
+        self.assertEqual((guest.uuid, "io"), (decision["uuid"], decision["workload"]))
+        self.assertLess(decision["a_b"], 0.6)
+
+
+class OverloadTest(LabTestCase):
+    def test_enforce_relieves_a_node_that_observe_and_the_kernel_do_not(self):
+        pinned = self.guest("numa_shared", BUSY_NODE, spin=True)
+        # Confined, as a move leaves it. The kernel would spread a free guest's threads by itself.
+        floating = self.guest("floating", BUSY_NODE, spin=True, confined=True)
+        pids = {guest: guest.view()["pid"] for guest in (pinned, floating)}
+        before = {guest: footprint(guest) for guest in pids}
+
+        # Twice the samples that enforce mode needs before it acts.
+        self.start_agent("observe")
+        self.wait_for_cycles(6)
+        observed = self.node_loads()
+        self.stop_agent()
+        self.assertGreater(observed[BUSY_NODE], 0.8)
+        self.assertEqual(before, {guest: footprint(guest) for guest in pids})
+        self.assertEqual([], self.notifications("vnuioa.instance.move"))
+
+        self.start_agent("enforce")
+        (move,) = self.wait_for("a move", lambda: self.notifications("vnuioa.instance.move"))
+        enforced = self.node_loads()
+        self.note(f"node loads {observed} under observe, {enforced} under enforce")
+        self.assertEqual((floating.uuid, "done"), (move["uuid"], move["status"]))
+        self.assertIn(f"node {BUSY_NODE} is at", move["reason"])
+        (target,) = move["cpu_nodes"]
+        self.assertLess(max(enforced[BUSY_NODE], enforced[target]), 0.8)
+        self.assertEqual(cpus_of(target), allowed_cpus(floating))
+        self.assertGreaterEqual(floating.ram_share(target), 0.95)
+        self.assertEqual(before[pinned], footprint(pinned))
+
+        self.stop_agent()
+        self.assertEqual(before[pinned], footprint(pinned))
+        for guest, pid in pids.items():
+            self.assert_ran_throughout(guest, pid)

@@ -1,0 +1,42 @@
+"""A base for tests that run the real agent over a simulated host's directory tree."""
+
+from tests import support
+from vnuioa_demo.agent import run_cycles, start_agent
+from vnuioa_demo.guest import nova_xml
+from vnuioa_demo.host import FOUR_SOCKET_RING, Hardware, SimulatedHost
+
+TRAFFIC = 20_000
+PINNED = '<numatune><memory mode="strict" nodeset="{}"/></numatune>'
+
+
+class SimulatedTestCase(support.TestCase):
+    """Four nodes of four CPUs and 4 GiB, in a ring, with the NIC on node 0."""
+
+    def setUp(self):
+        super().setUp()
+        hardware = Hardware(FOUR_SOCKET_RING, cpus_per_node=4, mib_per_node=4096)
+        self.host = SimulatedHost(self.directory, "host", hardware)
+        self.tree = self.host.tree
+        self.results = []
+
+    def boot(self, node, name="guest", demand=1.0, io=0, vcpus=2, mib=128, specs=None, xml=""):
+        return self.host.boot(nova_xml(name, vcpus, mib, specs or {}, xml), demand, io, node)
+
+    def start(self, mode="enforce", conf=""):
+        self.agent = start_agent(self.host, mode, more_conf=conf)
+        if self.agent.enforcer:
+            self.agent.enforcer.on_result = self.results.append
+
+    def cycles(self, count):
+        run_cycles(self.host, self.agent, count)
+
+    def snapshot(self):
+        self.cycles(1)
+        return self.agent.sample.snapshot
+
+    def outcomes(self):
+        return [(r.decision.instance.name, r.status.value) for r in self.results]
+
+    def assert_untouched(self, guest, node):
+        self.assertEqual(set(), self.tree.cpuset(guest))
+        self.assertEqual([node], list(guest.resident_mib()))

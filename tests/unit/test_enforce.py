@@ -1,0 +1,214 @@
+"""Enforce mode from sample to move, with the real agent over a simulated host."""
+
+import dataclasses
+import errno
+from unittest import mock
+
+from tests import support
+from tests.unit.simulated import PINNED, TRAFFIC, SimulatedTestCase
+from vnuioa_agent.model.errors import Refused, Unavailable
+from vnuioa_agent.model.snapshot import Kind
+
+ALL_CPUS = set(range(16))
+# 4 MiB a second, so that a copy of 128 MiB needs several cycles.
+SLOW_COPY = "[moves]\ncopy_rate = 4\n"
+
+
+class MoveTest(SimulatedTestCase):
+    def test_a_remote_io_guest_moves_once_its_state_has_lasted(self):
+        guest = self.boot(2, io=TRAFFIC)
+        self.start()
+        self.cycles(2)
+        self.assert_untouched(guest, 2)
+        self.cycles(1)
+        self.assertEqual(({0, 1, 2, 3}, {0: 128}), (self.tree.cpuset(guest), guest.resident_mib()))
+        self.cycles(60)
+        self.assertEqual([("guest", "done")], self.outcomes())
+        self.assertEqual(128, self.results[0].copied_mib)
+
+    def test_a_short_burst_moves_nothing(self):
+        guest = self.boot(2)
+        self.start()
+        for rate in (TRAFFIC, TRAFFIC, 0) * 5:
+            guest.packets_per_s = rate
+            self.cycles(1)
+        self.assert_untouched(guest, 2)
+
+    def test_observe_mode_never_moves(self):
+        guest = self.boot(2, io=TRAFFIC, demand=3.9, vcpus=4)
+        self.start("observe")
+        self.cycles(10)
+        self.agent.stop()
+        self.assert_untouched(guest, 2)
+
+    def test_pinned_foreign_and_opted_out_guests_are_never_touched(self):
+        guests = [
+            self.boot(2, "pinned", demand=1.3, io=TRAFFIC, xml=PINNED.format(2)),
+            self.boot(2, "off", demand=1.3, io=TRAFFIC, specs={"vnuioa:locality": "off"}),
+            self.host.boot(support.foreign_xml("foreign", 2), 1.3, TRAFFIC, node=2),
+        ]
+        self.start()
+        self.cycles(10)
+        self.agent.stop()
+        for guest in guests:
+            self.assert_untouched(guest, 2)
+
+    def test_a_guest_stays_within_its_own_cpuset(self):
+        self.tree.write("etc/nova/nova.conf", "[compute]\ncpu_shared_set = 0-15")
+        inside, outside = self.boot(2, "inside", io=TRAFFIC), self.boot(2, "outside", io=TRAFFIC)
+        inside.domain = dataclasses.replace(inside.domain, cpuset=frozenset({1, 2, 8, 9}))
+        outside.domain = dataclasses.replace(outside.domain, cpuset=frozenset({8, 9}))
+        self.start()
+        self.cycles(4)
+        self.assertEqual({1, 2}, self.tree.cpuset(inside))
+        self.assert_untouched(outside, 2)
+
+    def test_isolated_cpus_are_used_by_neither_a_move_nor_a_release(self):
+        self.tree.write("sys/devices/system/cpu/isolated", "3")
+        guest = self.boot(2, io=TRAFFIC)
+        self.start()
+        self.cycles(3)
+        self.assertEqual({0, 1, 2}, self.tree.cpuset(guest))
+        self.agent.stop()
+        self.assertEqual(ALL_CPUS - {3}, self.tree.cpuset(guest))
+
+    def test_a_wide_guest_gets_two_nodes(self):
+        guest = self.boot(2, vcpus=6, demand=2, io=TRAFFIC)
+        guest.vcpu_on = [0, 4, 8, 12, 13, 5]
+        self.start()
+        self.cycles(4)
+        self.assertIn(self.host.nodes_of(guest), ([0, 1], [0, 3]))
+        self.assertEqual({0: 128}, guest.resident_mib())
+
+    def test_without_a_cpuset_controller_it_only_observes_and_says_why(self):
+        self.tree.write("sys/fs/cgroup/cgroup.controllers", "cpu memory")
+        guest = self.boot(2, io=TRAFFIC)
+        with self.assertLogs("vnuioa_agent", "WARNING") as logs:
+            self.start()
+        self.cycles(5)
+        self.assert_untouched(guest, 2)
+        self.assertIn("only observing: enforcing needs cgroup v2", logs.output[-1])
+
+
+class PaceTest(SimulatedTestCase):
+    def test_moves_in_one_cycle_are_capped(self):
+        for number in range(5):
+            self.boot(2, f"guest-{number}", demand=0.2, io=TRAFFIC, mib=16)
+        self.start(conf="[moves]\nmax_per_cycle = 2\n")
+        counts = []
+        for _ in range(5):
+            self.cycles(1)
+            counts.append(len(self.results))
+        self.assertEqual([0, 0, 2, 4, 5], counts)
+
+    def test_a_guest_that_makes_room_leaves_first(self):
+        self.boot(2, "io", demand=2, io=TRAFFIC)
+        self.boot(0, "quiet", demand=2)
+        self.boot(2, "ballast", demand=1, xml=PINNED.format(2))
+        self.start(conf="[moves]\nmax_per_cycle = 1\n")
+        for _ in range(6):
+            self.cycles(1)
+            self.assertLessEqual(self.host.load(0), 0.75)
+        self.assertEqual([("quiet", "done"), ("io", "done")], self.outcomes())
+
+    def test_two_guests_can_swap_nodes(self):
+        io, quiet = self.boot(2, "io", demand=2, io=TRAFFIC), self.boot(0, "quiet", demand=2)
+        for node in (1, 3):
+            self.boot(node, f"ballast-{node}", demand=3, vcpus=4, xml=PINNED.format(node))
+        self.start()
+        self.cycles(4)
+        self.assertEqual(([0], [2]), (self.host.nodes_of(io), self.host.nodes_of(quiet)))
+
+    def test_a_moved_guest_rests_but_is_let_out_of_an_overload(self):
+        guest = self.boot(2, io=TRAFFIC)
+        self.start()
+        self.cycles(4)
+        self.boot(0, "neighbour", demand=2.9, vcpus=4, xml=PINNED.format(0))
+        self.cycles(3)
+        self.assertEqual("release", self.results[-1].decision.outcome.action)
+        self.assertEqual(ALL_CPUS, self.tree.cpuset(guest))
+
+    def test_a_copy_keeps_to_its_rate_and_spans_cycles(self):
+        guest = self.boot(2, io=TRAFFIC)
+        self.start(conf=SLOW_COPY)
+        self.cycles(3)
+        self.assertEqual({0: 24, 2: 104}, guest.resident_mib())
+        self.cycles(6)
+        self.assertEqual([("guest", "done")], self.outcomes())
+
+
+class TroubleTest(SimulatedTestCase):
+    def setUp(self):
+        super().setUp()
+        self.guest = self.boot(2, io=TRAFFIC)
+        self.start(conf=SLOW_COPY)
+
+    def assert_result(self, status, words):
+        (result,) = self.results
+        self.assertEqual(status, result.status)
+        self.assertIn(words, result.detail)
+
+    def test_a_guest_with_a_job_is_left_alone(self):
+        with mock.patch.object(self.host, "idle_domain", side_effect=Refused("migrating")):
+            self.cycles(10)
+        self.assert_untouched(self.guest, 2)
+        self.assert_result("skipped", "migrating")
+
+    def test_a_job_that_starts_during_a_copy_ends_it(self):
+        self.cycles(6)
+        with mock.patch.object(self.host, "idle_domain", side_effect=Refused("migrating")):
+            self.cycles(3)
+        self.assertEqual({0: 96, 2: 32}, self.guest.resident_mib())
+        self.assert_result("partial", "migrating")
+
+    def test_a_device_attached_during_a_copy_ends_it(self):
+        self.cycles(3)
+        self.guest.domain = dataclasses.replace(self.guest.domain, kind=Kind.PASSTHROUGH)
+        self.cycles(1)
+        self.assert_result("reverted", "now a passthrough guest")
+
+    def test_pages_that_stay_put_the_vcpus_back(self):
+        with mock.patch.object(self.host, "move"):
+            self.cycles(12)
+        self.assert_result("reverted", "128 MiB would not move")
+        self.assertEqual((0, ALL_CPUS), (self.results[0].copied_mib, self.tree.cpuset(self.guest)))
+
+    def test_a_refused_call_puts_the_vcpus_back(self):
+        with mock.patch.object(
+            self.host, "move", side_effect=OSError(errno.EPERM, "not permitted")
+        ):
+            self.cycles(4)
+        self.assert_result("reverted", "not permitted")
+
+    def test_a_copy_stops_when_its_target_runs_short(self):
+        self.cycles(3)
+        self.boot(0, "large", demand=0, mib=3860, xml=PINNED.format(0))
+        self.cycles(1)
+        self.assert_result("reverted", "node 0 ran short of free memory")
+        self.assertEqual(24, self.guest.resident_mib()[0])
+
+    def test_a_guest_that_ends_during_its_copy(self):
+        self.cycles(3)
+        self.host.destroy(self.guest)
+        self.cycles(2)
+        self.assert_result("failed", "it is gone")
+
+    def test_stopping_ends_a_copy_within_a_batch_and_releases_the_guest(self):
+        self.cycles(3)
+        copied_mib = self.guest.resident_mib()[0]
+        self.host.clock.stopping.set()
+        self.cycles(1)
+        self.agent.stop()
+        self.assertLessEqual(self.guest.resident_mib()[0], copied_mib + 8)
+        self.assertEqual(ALL_CPUS, self.tree.cpuset(self.guest))
+        self.assert_result("reverted", "the agent is stopping")
+
+    def test_while_libvirt_is_down_it_measures_logs_once_and_moves_nothing(self):
+        with self.assertLogs("vnuioa_agent.service.agent", "INFO") as logs:
+            with mock.patch.object(self.host, "domains", side_effect=Unavailable("no socket")):
+                self.cycles(5)
+                self.assertEqual(TRAFFIC, self.snapshot().instances[0].io_per_s)
+                self.assert_untouched(self.guest, 2)
+            self.cycles(3)
+        self.assertEqual(["WARNING", "INFO"], [record.levelname for record in logs.records])
+        self.assertEqual({0, 1, 2, 3}, self.tree.cpuset(self.guest))

@@ -1,0 +1,115 @@
+"""The filter and the weigher in Nova's own handlers, over reports with no placement behind them."""
+
+import threading
+import time
+import types
+import unittest
+import uuid
+from unittest import mock
+
+from nova import objects
+from nova.scheduler import host_manager, weights
+
+from tests.hosts import host
+from vnuioa_agent.model import report_format
+from vnuioa_agent.model.report import Report, ReportedNic, provider_uuid
+from vnuioa_demo.scheduler import CONF, request_spec
+from vnuioa_nova import cache
+from vnuioa_nova.filter import LocalityFilter
+from vnuioa_nova.weigher import LocalityWeigher
+
+IO = {"vnuioa:workload": "io"}
+
+
+class WeigherTest(unittest.TestCase):
+    def setUp(self):
+        self.summaries, self.hosts = {}, []
+        self.fetch = self.enterContext(mock.patch.object(cache.ReportCache, "_fetch"))
+        self.fetch.return_value = self.summaries
+        cache.shared_cache.cache_clear()
+        self.option("max_wait", 60)
+
+    def option(self, name, value):
+        CONF.set_override(name, value, "vnuioa")
+        self.addCleanup(CONF.clear_override, name, "vnuioa")
+
+    def add(self, full=(), enforcing=True, age_s=0, totals=None):
+        state = host_manager.HostState(f"host-{len(self.hosts)}", "node", "cell")
+        state.uuid = str(uuid.uuid4())
+        self.hosts.append(state)
+        if full is not None:
+            snapshot = host(load=dict.fromkeys(full, 0.75))
+            written = int(time.time()) - age_s
+            report = Report(
+                written, enforcing, snapshot.nodes, snapshot.latency, (ReportedNic(0),), 0
+            )
+            totals = {**report_format.encode(report), **(totals or {})}
+            resources = {name: {"capacity": total} for name, total in totals.items()}
+            self.summaries[provider_uuid(state.uuid)] = {"resources": resources}
+        return state
+
+    def weights(self, spec=None):
+        spec = spec or request_spec(4, 1024, IO)
+        weighed = weights.HostWeightHandler().get_weighed_objects(
+            [LocalityWeigher()], self.hosts, spec
+        )
+        return [round(entry.weight, 2) for entry in sorted(weighed, key=lambda e: e.obj.host)]
+
+    def test_the_scale_is_fixed_and_the_multiplier_is_2(self):
+        self.add(full=(0,))
+        self.add(full=(0, 1, 3))
+        self.assertEqual([1.14, 0.88], self.weights())
+
+    def test_a_host_that_we_cannot_judge_gets_the_median(self):
+        for full in ((), (0,), (0, 1, 3)):
+            self.add(full)
+        self.add(full=None)
+        self.add(enforcing=False)
+        self.add(age_s=600)
+        self.add(age_s=-600)
+        self.add(totals={report_format.FORMAT_CLASS: 99})
+        with self.assertLogs("vnuioa_nova.cache", "WARNING"):
+            self.assertEqual([2, 1.14, 0.88] + [1.14] * 5, self.weights())
+
+    def test_an_aggregates_multiplier_wins_unless_it_is_no_number(self):
+        for value in ("5", "many", "nan"):
+            aggregate = types.SimpleNamespace(metadata={"vnuioa_weight_multiplier": value})
+            self.add().aggregates = [aggregate]
+        self.assertEqual([5, 2, 2], self.weights())
+
+    def test_in_a_soft_group_our_weight_stays_below_one_members_step(self):
+        members = [str(uuid.uuid4()) for _ in range(4)]
+        self.add().instances = dict.fromkeys(members)
+        self.add(full=(0, 1, 3))
+        spec = request_spec(4, 1024, IO)
+        spec.instance_group = objects.InstanceGroup(policy="soft-anti-affinity", members=members)
+        self.assertLess(max(self.weights(spec)), 1 / len(members))
+
+    def test_reports_are_read_once_for_many_requests(self):
+        self.option("refresh_interval", 3600)
+        self.add()
+        self.add()
+        for _ in range(3):
+            self.assertEqual([2, 2], self.weights())
+        self.assertEqual(1, self.fetch.call_count)
+
+    def test_a_request_goes_on_while_placement_hangs(self):
+        self.option("max_wait", 0.01)
+        answer = threading.Event()
+        self.addCleanup(answer.set)
+        self.fetch.side_effect = lambda: answer.wait() and {}
+        self.add()
+        self.add()
+        self.assertEqual([[0, 0]] * 3, [self.weights() for _ in range(3)])
+        self.assertLessEqual(self.fetch.call_count, 1)
+
+    def test_the_filter_reads_nothing_and_passes_all_unless_locality_is_required(self):
+        hosts = [self.add(full=(0,)), self.add(full=None), self.add()]
+        for value in ("preferred", "off", "nonsense"):
+            spec = request_spec(4, 1024, {**IO, "vnuioa:locality": value})
+            self.assertEqual(hosts, LocalityFilter().filter_all(iter(hosts), spec))
+        self.fetch.assert_not_called()
+        required = request_spec(4, 1024, {**IO, "vnuioa:locality": "required"})
+        self.assertEqual(
+            [False, False, True], [LocalityFilter().host_passes(h, required) for h in hosts]
+        )

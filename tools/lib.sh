@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# Set-up that the commands in this directory share. All that they make goes under .tox/.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+PYTHON=${PYTHON:-python3}
+
+# pbr takes the version from git, which a downloaded archive lacks.
+[[ -e .git ]] || export PBR_VERSION=${PBR_VERSION:-0.0.0}
+
+fail() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+# Install the Debian packages that bindep.txt lists for these profiles, or print how to.
+# bindep itself cannot do it, as it needs Python's venv module to be installed first.
+need_packages() {
+    command -v dpkg-query > /dev/null || return 0
+    local name selectors profile missing=() install
+    while read -r name selectors; do
+        selectors=${selectors//[\[\]]/ }
+        [[ $name && $name != \#* && $selectors != *platform:rpm* ]] || continue
+        selectors=${selectors/platform:dpkg/}
+        for profile in "$@"; do
+            [[ $selectors != *" $profile "* ]] || selectors=
+        done
+        [[ -z ${selectors// /} ]] || continue
+        dpkg-query -W -f '${Status}\n' "$name" 2> /dev/null | grep -q 'ok installed' ||
+            missing+=("$name")
+    done < bindep.txt
+    ((${#missing[@]})) || return 0
+
+    # An unrelated source that is broken must not stop the install, so the update may fail.
+    install="apt-get update -qq; apt-get install -y -qq --no-install-recommends ${missing[*]}"
+    echo "Installing ${missing[*]}" >&2
+    if ((EUID == 0)); then
+        DEBIAN_FRONTEND=noninteractive sh -c "$install" >&2
+    elif sudo -n true 2> /dev/null; then
+        sudo DEBIAN_FRONTEND=noninteractive sh -c "$install" >&2
+    else
+        fail "system packages are missing. Run: sudo sh -c '$install'"
+    fi
+}
+
+# Make the environment .tox/NAME with these pip arguments, unless it is there and up to date.
+need_venv() {
+    local venv=.tox/$1 stamp
+    shift
+    command -v "$PYTHON" > /dev/null || fail "$PYTHON is missing; install Python 3.11 or later"
+    "$PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+        fail "$("$PYTHON" -V) is too old; name Python 3.11 or later in PYTHON"
+    stamp=$(echo "$PWD $*" | cat - pyproject.toml | cksum)
+    [[ ! -f $venv/stamp || $(< "$venv/stamp") != "$stamp" ]] || return 0
+    echo "Setting up $venv; later runs skip this" >&2
+    "$PYTHON" -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check "$@" >&2
+    echo "$stamp" > "$venv/stamp"
+}
