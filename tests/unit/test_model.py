@@ -1,7 +1,12 @@
 import dataclasses
+import pkgutil
+import subprocess
+import sys
 import unittest
 
+from tests import support
 from tests.hosts import host, random_host
+from vnuioa_agent import model
 from vnuioa_agent.model import report_format
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.forecast import Newcomer, forecast_floating, forecast_pinned
@@ -16,6 +21,16 @@ NIC_ON_0 = (ReportedNic(0),)
 
 def report(snapshot, nics=NIC_ON_0, enforcing=True):
     return Report(1_800_000_000, enforcing, snapshot.nodes, snapshot.latency, nics, vcpus=0)
+
+
+class ImportTest(unittest.TestCase):
+    def test_the_model_needs_only_the_standard_library(self):
+        names = [
+            module.name for module in pkgutil.iter_modules(model.__path__, "vnuioa_agent.model.")
+        ]
+        command = [sys.executable, "-S", "-c", f"import {', '.join(names)}"]
+        done = subprocess.run(command, cwd=support.PROJECT, capture_output=True, text=True)
+        self.assertEqual((0, ""), (done.returncode, done.stderr))
 
 
 class IdListTest(unittest.TestCase):

@@ -117,6 +117,11 @@ class WholeHostTest(unittest.TestCase):
             (decisions["quiet"]["reason"], decisions["quiet"]["score_after"]),
         )
 
+    def test_live_idle_guests_are_not_moved_off_an_overloaded_node(self):
+        idle = guest("idle", demand=0.01, memory_mib=32768)
+        decisions = decide(host(idle, guest("busy", demand=1), load={0: 1.0}), payback_s=600)
+        self.assertEqual(["stay", "move"], [d["action"] for d in decisions.values()])
+
     def test_a_node_at_exactly_the_threshold_is_left_alone(self):
         self.assertEqual(STAY, where(decide(host(guest(), load={0: 0.8}))["guest"]))
 

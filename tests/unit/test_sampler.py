@@ -51,7 +51,10 @@ class SamplerTest(SimulatedTestCase):
         self.host.run(10)
         shutil.rmtree(self.tree.root / f"proc/{gone.pid}")
         self.tree.write(f"proc/{reused.pid}/cmdline", "sshd\0")
-        self.agent.cycle()
+        with self.assertLogs("vnuioa_agent.sampler", "WARNING") as logs:
+            for _ in range(4):
+                self.agent.cycle()
+        self.assertEqual(2, len(logs.output))
         self.assertEqual(["here"], [guest.name for guest in self.agent.sample.snapshot.instances])
 
     def test_without_cgroup_v2_it_is_measured_from_procfs(self):

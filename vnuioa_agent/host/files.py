@@ -1,5 +1,6 @@
 """Reading the kernel's small text files."""
 
+import errno
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -12,7 +13,12 @@ _T = TypeVar("_T")
 
 def read(path: Path) -> str:
     """Return a file's text. A thread's name can hold any bytes, so bad ones are replaced."""
-    return path.read_bytes().decode(errors="replace").strip("\0\n ")
+    try:
+        return path.read_bytes().decode(errors="replace").strip("\0\n ")
+    except OSError as error:
+        if error.errno == errno.ENODEV:  # Its cgroup or device was removed after we opened it.
+            raise FileNotFoundError(errno.ENOENT, "Removed while being read", str(path)) from None
+        raise
 
 
 def read_optional(path: Path) -> str | None:

@@ -27,7 +27,9 @@ class Notifications:
         self._queue = collections.deque(maxlen=MAX_QUEUED)
         self._changed = threading.Condition()
         self._sending = False
-        self.outage = Outage(LOG, "Sending notifications", f"keeping the last {MAX_QUEUED}")
+        self._outage = Outage(LOG, "Reaching the message bus", "the agent goes on without it")
+        self._bus_log = BusLog(self._outage)
+        self._bus_log.install()
         threading.Thread(target=self._send_forever, name="notifications", daemon=True).start()
 
     def moved(self, result: MoveResult) -> None:
@@ -60,41 +62,35 @@ class Notifications:
                 self._changed.wait_for(lambda: self._queue)
                 priority, event_type, payload = self._queue.popleft()
                 self._sending = True
-            with BusLog(self.outage) as log:
-                getattr(self._notifier, priority)({}, event_type, payload)
-            if not log.gave_up:
-                self.outage.worked()
+            self._bus_log.gave_up = False
+            getattr(self._notifier, priority)({}, event_type, payload)
+            if not self._bus_log.gave_up:
+                self._outage.worked()
 
 
 class BusLog(logging.Handler):
-    """Turns oslo.messaging's complaints during one send into a single outage.
+    """Turns oslo.messaging's errors into a single outage.
 
-    The library raises nothing from a send. It logs an error at each attempt to connect, and one
-    from its `notify` package if it gives up.
+    The library raises nothing from a send. It logs an error at each attempt to connect, also
+    between sends, and one from its `notify` package if it gives up on a notification.
     """
-
-    _LOGGERS = (logging.getLogger("oslo.messaging"), logging.getLogger("oslo_messaging"))
 
     def __init__(self, outage: Outage) -> None:
         super().__init__()
         self._outage = outage
         self.gave_up = False
 
-    def __enter__(self) -> "BusLog":
-        for logger in self._LOGGERS:
-            logger.addHandler(self)
+    def install(self) -> None:
+        """Stand between the library's loggers and the log."""
+        for name in ("oslo.messaging", "oslo_messaging"):
+            logger = logging.getLogger(name)
+            logger.handlers = [self]
             logger.propagate = False
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for logger in self._LOGGERS:
-            logger.propagate = True
-            logger.removeHandler(self)
 
     def emit(self, record: logging.LogRecord) -> None:
-        """Count a complaint, and pass on the rest, such as the `log` driver's notifications."""
-        if record.levelno < logging.ERROR:
-            logging.getLogger().handle(record)
-        else:
+        """Count an error, and pass on the rest, such as the `log` driver's notifications."""
+        if record.levelno >= logging.ERROR:
             self.gave_up |= ".notify." in record.name
             self._outage.failed(record.exc_info[1] if record.exc_info else record.getMessage())
+        elif not (self._outage.ongoing and "._drivers." in record.name):
+            logging.getLogger().handle(record)

@@ -1,7 +1,7 @@
 """Measuring the whole host."""
 
-import contextlib
 import dataclasses
+import logging
 from collections.abc import Iterable, Mapping
 
 from vnuioa_agent.clock import Clock
@@ -11,9 +11,12 @@ from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.host.process import GONE
 from vnuioa_agent.host.usage import CpuTicks, mean_load, read_cpu_ticks, read_memory
 from vnuioa_agent.model.affinity import ByNode
+from vnuioa_agent.model.errors import one_line
 from vnuioa_agent.model.snapshot import Instance, NodeState, Snapshot
 from vnuioa_agent.model.topology import Nic, Topology
 from vnuioa_agent.sampler.guest import GuestMeter, Surroundings
+
+LOG = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Sampler:
         self._clock = clock
         self._ticks: Mapping[int, CpuTicks] = {}
         self._meters: dict[str, GuestMeter] = {}
+        self._missing: Mapping[str, int] = {}
 
     def sample(self, domains: Iterable[Domain]) -> Sample:
         """Measure the host and those of the domains that are running."""
@@ -82,13 +86,20 @@ class Sampler:
 
     def _measure_guests(self, around: Surroundings, domains: list[Domain]) -> tuple[Instance, ...]:
         earlier, self._meters = self._meters, {}
-        instances = []
+        instances, missing = [], {}
         for domain in domains:
-            if domain.running:
-                with contextlib.suppress(*GONE):
-                    meter = GuestMeter.of(around.root, domain, earlier.get(domain.uuid))
-                    instances.append(meter.measure(around, self._clock.now()))
-                    self._meters[domain.uuid] = meter
+            if not domain.running:
+                continue
+            try:
+                meter = GuestMeter.of(around.root, domain, earlier.get(domain.uuid))
+                instances.append(meter.measure(around, self._clock.now()))
+                self._meters[domain.uuid] = meter
+            except GONE as error:
+                # Once is a guest that is starting or ending. Twice is one that we cannot see.
+                missing[domain.uuid] = self._missing.get(domain.uuid, 0) + 1
+                if missing[domain.uuid] == 2:
+                    LOG.warning("Cannot measure %s: %s", one_line(domain.name), one_line(error))
+        self._missing = missing
         return tuple(instances)
 
     def _promised_mib(self, topology: Topology, instances: Iterable[Instance]) -> ByNode:

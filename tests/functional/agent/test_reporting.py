@@ -165,4 +165,4 @@ class NotificationTest(SimulatedTestCase):
             self.assertTrue(self.agent.notifications.flush(120))
         self.assertEqual([{0: 128}] * 3, [guest.resident_mib() for guest in guests])
         (record,) = logs.records[before:]
-        self.assertIn("Sending notifications failed", record.getMessage())
+        self.assertIn("Reaching the message bus failed", record.getMessage())

@@ -11,6 +11,8 @@ from vnuioa_agent.policies.guest import Guest
 
 # What a copy is taken to cost, in the CPU time that a better score must win back.
 COPY_CPU_S_PER_MIB = 1 / 1024
+# Live, less demand than this is noise, and moving it relieves nothing.
+MIN_RELIEF_CPUS = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +78,12 @@ def repays(benefit: float, copied_mib: float, settings: Settings) -> bool:
         return False
     horizon_s = settings.payback_s
     return horizon_s is None or benefit * horizon_s >= copied_mib * COPY_CPU_S_PER_MIB
+
+
+def worth_its_relief(cpus: float, outcome: Outcome, settings: Settings) -> bool:
+    """Rule 1, live: return whether taking so many CPUs of demand off a node is worth a move."""
+    noise = settings.payback_s is not None and cpus < MIN_RELIEF_CPUS
+    return not noise and repays(cpus, outcome.copied_mib, settings)
 
 
 def pays(guest: Guest, outcome: Outcome, settings: Settings) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from vnuioa_agent.model.plan import Outcome
 from vnuioa_agent.model.room import EPSILON
-from vnuioa_agent.policies.affinity.choices import Choices, pays, rank, repays
+from vnuioa_agent.policies.affinity.choices import Choices, pays, rank, repays, worth_its_relief
 from vnuioa_agent.policies.affinity.draft import Draft, Step
 from vnuioa_agent.policies.guest import Guest
 
@@ -34,12 +34,7 @@ def settle(draft: Draft) -> None:
 
 def _relieve(draft: Draft, node: int) -> None:
     """Rule 1. Each remedy is used only when those before it can do no more."""
-
-    def shed(guest: Guest, outcome: Outcome) -> float:
-        # Sending back a guest that the draft brought here is no ground for parting it from its RAM.
-        leaves = outcome.added_load.get(node, 0) < 0
-        return draft.load_shed(guest, outcome, node) if leaves else 0
-
+    shed = functools.partial(_relief, draft, node)
     while (excess := draft.room.load[node] - draft.settings.overload) > EPSILON:
         cheapest = functools.partial(_cheapest, draft, node, shed, excess)
         if step := cheapest(lambda choices: choices.whole):
@@ -50,6 +45,13 @@ def _relieve(draft: Draft, node: int) -> None:
             draft.choose(*step)
         else:
             return
+
+
+def _relief(draft: Draft, node: int, guest: Guest, outcome: Outcome) -> float:
+    """Return the load that an outcome sheds, if the guest began on the node and is worth moving."""
+    cpus = -outcome.added_load.get(node, 0) * draft.snapshot.nodes[node].cpus
+    worth_it = worth_its_relief(cpus, outcome, draft.settings)
+    return draft.load_shed(guest, outcome, node) if worth_it else 0
 
 
 def _release(draft: Draft, node: int) -> None:
@@ -71,7 +73,7 @@ def _release(draft: Draft, node: int) -> None:
 def _relieve_by_making_room(draft: Draft, node: int) -> bool:
     load = draft.room.load[node]
     for guest in [guest for guest in draft.chosen if draft.uses(guest, node)]:
-        leaving = [o for o in draft.choices[guest].whole if draft.load_shed(guest, o, node) > 0]
+        leaving = [o for o in draft.choices[guest].whole if _relief(draft, node, guest, o) > 0]
         for outcome in leaving[:MAX_CROWDED_CHOICES]:
             if (undo := _make_room(draft, guest, outcome)) is not None:
                 if draft.room.load[node] < load - EPSILON:
