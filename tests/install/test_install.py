@@ -46,5 +46,7 @@ class InstallTest(support.TestCase):
         self.check_demo()
 
     def test_from_a_git_url(self):
-        self.check_call(self.bin / "pip", "install", f"vnuioa[demo] @ git+file://{self.repository}")
+        # Before version 24, pip refuses this kind of URL unless it names a host.
+        url = f"git+file://localhost{self.repository}"
+        self.check_call(self.bin / "pip", "install", f"vnuioa[demo] @ {url}")
         self.check_demo()
