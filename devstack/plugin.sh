@@ -33,16 +33,11 @@ function configure_vnuioa_scheduler {
 }
 
 function configure_vnuioa_agent {
-    local nics=${VNUIOA_NICS:-${PUBLIC_INTERFACE:-}}
-    if [[ -z $nics ]]; then
-        nics=$(ip route show default | sed -n '1s/.* dev \([^ ]*\).*/\1/p')
-    fi
-
     sudo install -d -o "$STACK_USER" "$VNUIOA_CONF_DIR"
     install -m 600 /dev/null "$VNUIOA_CONF"
     iniset "$VNUIOA_CONF" DEFAULT mode "$VNUIOA_MODE"
     iniset "$VNUIOA_CONF" DEFAULT policy "$VNUIOA_POLICY"
-    iniset "$VNUIOA_CONF" hardware nics "$nics"
+    iniset "$VNUIOA_CONF" hardware nics "$VNUIOA_NICS"
     iniset "$VNUIOA_CONF" nova config_files "$NOVA_CPU_CONF"
     configure_placement_nova_compute "$VNUIOA_CONF"
     iniset "$VNUIOA_CONF" placement region_name "$REGION_NAME"

@@ -12,7 +12,7 @@ def configuration(host: SimulatedHost, mode: str, placement_url: str | None) -> 
     """Return vnuioa.conf for a simulated host."""
     sections: dict[str, Mapping[str, object]] = {
         "DEFAULT": {"mode": mode, "host": host.name},
-        "hardware": {"root": host.tree.root, "nics": ",".join(host.hardware.nics)},
+        "hardware": {"root": host.tree.root},
     }
     if placement_url:
         sections["placement"] = placement_options(placement_url)

@@ -49,6 +49,8 @@ class SimulatedGuest:
     packets_per_s: float
     vcpu_on: list[int]
     huge_page_on: list[int]
+    requests_per_s: float = 0.0
+    requests: float = 0.0
     cpu_s: float = 0.0
     packets: float = 0.0
 

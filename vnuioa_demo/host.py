@@ -12,6 +12,7 @@ from pathlib import Path
 
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.host.domain import Domain, parse_domain
+from vnuioa_agent.host.hypervisor import Counters
 from vnuioa_agent.model.errors import Refused
 from vnuioa_demo.guest import HUGE_PAGE_MIB, SimulatedGuest
 from vnuioa_demo.tree import Tree
@@ -70,10 +71,11 @@ class SimulatedHost:
         """Start a guest with its threads and RAM on one node, by default the least loaded."""
         if node is None:
             node = min(range(len(self.cpus)), key=self.load)
-        domain = parse_domain(xml)
+        pid = next(self._pids)
+        domain = dataclasses.replace(parse_domain(xml), run_id=pid)
         guest = SimulatedGuest(
             domain=domain,
-            pid=next(self._pids),
+            pid=pid,
             cpu_demand=cpu_demand,
             packets_per_s=packets_per_s,
             vcpu_on=list(itertools.islice(itertools.cycle(self.cpus[node]), domain.vcpus)),
@@ -82,6 +84,7 @@ class SimulatedHost:
         self.guests[guest.pid] = guest
         self.tree.add_guest(guest)
         self._write_memory()
+        self._write_packets()
         return guest
 
     def destroy(self, guest: SimulatedGuest) -> None:
@@ -102,11 +105,13 @@ class SimulatedHost:
                 guest.vcpu_on = list(itertools.islice(itertools.cycle(order), len(guest.vcpu_on)))
             guest.cpu_s += guest.cpu_demand * elapsed_s
             guest.packets += guest.packets_per_s * elapsed_s
+            guest.requests += guest.requests_per_s * elapsed_s
             self.tree.write_counters(guest)
         for n, cpus in enumerate(self.cpus):
             busy_s = self.load(n) * elapsed_s
             for cpu in cpus:
                 self._busy_s[cpu] += busy_s
+        self._write_packets()
         self.tree.write_cpu_time(self._busy_s, self._counted_until)
 
     def load(self, node: int) -> float:
@@ -127,6 +132,13 @@ class SimulatedHost:
         """Return every guest's domain."""
         return [guest.domain for guest in self.guests.values()]
 
+    def counters(self) -> dict[str, Counters]:
+        """Return each guest's block requests."""
+        return {
+            guest.domain.uuid: Counters({d.target: int(guest.requests) for d in guest.domain.disks})
+            for guest in self.guests.values()
+        }
+
     def idle_domain(self, uuid: str) -> Domain:
         """Return one guest's domain."""
         for domain in self.domains():
@@ -146,6 +158,10 @@ class SimulatedHost:
             guest.huge_page_on[index] = node
         self.tree.write_residence(guest)
         self._write_memory()
+
+    def _write_packets(self) -> None:
+        guests = self.guests.values()
+        self.tree.write_packets({name: g.packets for g in guests for name in g.domain.interfaces})
 
     def _write_memory(self) -> None:
         total_mib = self.hardware.mib_per_node

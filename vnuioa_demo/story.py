@@ -18,8 +18,8 @@ _PINNED = '<numatune><memory mode="strict" nodeset="{}"/></numatune>'
 _IO = {"vnuioa:workload": "io"}
 _CPU = {"vnuioa:workload": "cpu"}
 _GUEST_MIB = 1024
-# Enough for a plan to settle, for its copy to finish and for one sample of the result.
-_CYCLES_TO_SETTLE = 6
+# Enough for a calm agent to plan again, for that to settle, and for one sample of the result.
+_CYCLES_TO_SETTLE = 9
 
 
 @dataclasses.dataclass(frozen=True)

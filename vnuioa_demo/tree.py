@@ -3,12 +3,13 @@
 import mmap
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from vnuioa_agent.model.idlist import format_ids, parse_ids
 from vnuioa_demo.guest import HUGE_PAGE_MIB, RAM_START, SimulatedGuest
 
+BRIDGE = "br0"
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 
 
@@ -34,6 +35,7 @@ class Tree:
             self.write(f"sys/devices/system/node/node{n}/distance", " ".join(map(str, row)))
         for name, node in nics.items():
             self.write(f"sys/class/net/{name}/device/numa_node", node)
+            self.add_link(name, master=BRIDGE)
 
     def write_cpu_time(self, busy_s: Sequence[float], uptime_s: float) -> None:
         """Write /proc/stat."""
@@ -58,32 +60,58 @@ class Tree:
         self.write(f"proc/{guest.pid}/cgroup", f"0::/{guest.cgroup}/emulator")
         self.write(f"proc/{guest.pid}/maps", f"{RAM_START:x}-{end:x} rw-p 00000000 00:00 0")
         self.write(f"sys/fs/cgroup/{guest.cgroup}/cpuset.cpus", "")
+        for vcpu in range(len(guest.vcpu_on)):
+            self.write(f"proc/{guest.pid}/task/{guest.pid + 1 + vcpu}/comm", f"CPU {vcpu}/KVM")
+        for name in guest.domain.interfaces:
+            self.add_link(name, master=BRIDGE)
         self.write_counters(guest)
         self.write_residence(guest)
 
     def remove_guest(self, guest: SimulatedGuest) -> None:
         """Remove what vanishes when a guest ends."""
-        shutil.rmtree(self.root / f"proc/{guest.pid}")
-        shutil.rmtree(self.root / "sys/fs/cgroup" / guest.cgroup)
+        for directory in (f"proc/{guest.pid}", f"sys/fs/cgroup/{guest.cgroup}"):
+            # The kernel's files stop answering, even for a reader that holds them open.
+            for path in (self.root / directory).rglob("*"):
+                if path.is_file():
+                    path.write_text("")
+            shutil.rmtree(self.root / directory)
 
     def write_counters(self, guest: SimulatedGuest) -> None:
-        """Write a guest's CPU time, its vCPUs' CPUs and its packets."""
+        """Write a guest's CPU time and its vCPUs' CPUs."""
         pid = guest.pid
         self.write(f"sys/fs/cgroup/{guest.cgroup}/cpu.stat", f"usage_usec {guest.cpu_s * 1e6:.0f}")
         self.write(f"proc/{pid}/stat", _stat(pid, "qemu-system-x86", guest.cpu_s, guest.vcpu_on[0]))
         for vcpu, cpu in enumerate(guest.vcpu_on):
             tid, cpu_s = pid + 1 + vcpu, guest.cpu_s / len(guest.vcpu_on)
             self.write(f"proc/{pid}/task/{tid}/stat", _stat(tid, f"CPU {vcpu}/KVM", cpu_s, cpu))
-        for name in guest.domain.interfaces:
-            for way in ("rx", "tx"):
-                self.write(f"sys/class/net/{name}/statistics/{way}_packets", int(guest.packets / 2))
+
+    def write_packets(self, packets: Mapping[str, float]) -> None:
+        """Write /proc/net/dev."""
+        lines = (
+            f"{name:>6}: " + " ".join([f"0 {int(count / 2)} 0 0 0 0 0 0"] * 2)
+            for name, count in packets.items()
+        )
+        self.write("proc/net/dev", "\n".join(["Inter-| Receive | Transmit", " face |", *lines]))
+
+    def add_link(self, name: str, master: str | None = None, lower: str | None = None) -> None:
+        """Write a virtual link, as a port of a bridge or a bond, or stacked on another link."""
+        directory = self.root / "sys/class/net"
+        for link in filter(None, (name, master, lower)):
+            (directory / link).mkdir(parents=True, exist_ok=True)
+        for path, target in (
+            (f"{name}/master", master),
+            (f"{master}/lower_{name}", master and name),
+            (f"{name}/lower_{lower}", lower),
+        ):
+            if target and not (directory / path).is_symlink():
+                (directory / path).symlink_to(f"../{target}")
 
     def write_residence(self, guest: SimulatedGuest) -> None:
         """Write where a guest's RAM lies."""
         size = {node: mib << 20 for node, mib in guest.resident_mib().items()}
         in_bytes = " ".join(f"N{n}={amount}" for n, amount in size.items())
         in_pages = " ".join(f"N{n}={amount // mmap.PAGESIZE}" for n, amount in size.items())
-        self.write(f"sys/fs/cgroup/{guest.cgroup}/memory.numa_stat", f"anon {in_bytes}")
+        self.write(f"sys/fs/cgroup/{guest.cgroup}/memory.numa_stat", _numa_stat(in_bytes, size))
         self.write(
             f"proc/{guest.pid}/numa_maps",
             f"{RAM_START:x} default anon={sum(size.values()) // mmap.PAGESIZE} {in_pages} "
@@ -93,6 +121,12 @@ class Tree:
     def cpuset(self, guest: SimulatedGuest) -> frozenset[int]:
         """Return what was last written to a guest's cpuset."""
         return parse_ids((self.root / "sys/fs/cgroup" / guest.cgroup / "cpuset.cpus").read_text())
+
+
+def _numa_stat(anonymous: str, nodes: Iterable[int]) -> str:
+    zeros = " ".join(f"N{n}=0" for n in nodes)
+    others = ("file", "kernel_stack", "pagetables", "shmem", *(f"other_{i}" for i in range(22)))
+    return "\n".join([f"anon {anonymous}", *(f"{name} {zeros}" for name in others)])
 
 
 def _stat(tid: int, name: str, cpu_s: float, cpu: int) -> str:

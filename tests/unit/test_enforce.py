@@ -34,6 +34,14 @@ class MoveTest(SimulatedTestCase):
             self.cycles(1)
         self.assert_untouched(guest, 2)
 
+    def test_a_guest_that_turns_to_io_on_a_calm_host_is_moved_within_seven_samples(self):
+        guest = self.boot(2)
+        self.start()
+        self.cycles(1)
+        guest.packets_per_s = TRAFFIC
+        self.cycles(7)
+        self.assertEqual({0: 128}, guest.resident_mib())
+
     def test_observe_mode_never_moves(self):
         guest = self.boot(2, io=TRAFFIC, demand=3.9, vcpus=4)
         self.start("observe")
@@ -62,6 +70,14 @@ class MoveTest(SimulatedTestCase):
         self.cycles(4)
         self.assertEqual({1, 2}, self.tree.cpuset(inside))
         self.assert_untouched(outside, 2)
+
+    def test_a_cpu_that_goes_offline_between_samples_is_not_in_the_move(self):
+        guest = self.boot(2, io=TRAFFIC)
+        self.start()
+        self.cycles(2)
+        self.tree.write("sys/devices/system/cpu/online", "0,2-15")
+        self.cycles(1)
+        self.assertEqual({0, 2, 3}, self.tree.cpuset(guest))
 
     def test_isolated_cpus_are_used_by_neither_a_move_nor_a_release(self):
         self.tree.write("sys/devices/system/cpu/isolated", "3")

@@ -62,6 +62,19 @@ class SingleGuestTest(unittest.TestCase):
         )
         self.assertEqual(("move", [0], [1]), where(decide(snapshot)["guest"]))
 
+    def test_with_its_nics_node_full_a_guest_stays_on_that_socket(self):
+        clusters = [
+            [10 if i == j else 12 if i // 4 == j // 4 else 21 for j in range(8)] for i in range(8)
+        ]
+        snapshot = host(
+            guest(on=6, io=True), load={0: 0.74, 1: 0.74, 2: 0.5, 3: 0.74}, latency=clusters
+        )
+        self.assertEqual(("move", [2], [2]), where(decide(snapshot)["guest"]))
+
+    def test_a_node_without_cpus_is_never_a_target_even_with_the_nic(self):
+        snapshot = host(guest(on=2, io=True), nodes={0: {"cpus": 0}})
+        self.assertEqual(("move", [1], [1]), where(decide(snapshot)["guest"]))
+
     def test_a_passthrough_guest_goes_only_to_its_memory(self):
         snapshot = host(
             guest("whole", on=2, io=True, kind=Kind.PASSTHROUGH),

@@ -1,9 +1,11 @@
 import dataclasses
-import shutil
+from unittest import mock
 
 from tests import support
 from tests.unit.simulated import PINNED, SimulatedTestCase
 from vnuioa_agent.host.domain import parse_domain
+from vnuioa_agent.host.hypervisor import Counters
+from vnuioa_agent.model.plan import project
 from vnuioa_demo.guest import nova_xml
 
 NODE = "sys/devices/system/node"
@@ -44,18 +46,100 @@ class SamplerTest(SimulatedTestCase):
         self.boot(1, io=1000).cpu_s = 1e6
         self.assertEqual([0, 1], [self.snapshot().instances[0].cpu_demand for _ in range(2)])
 
-    def test_a_guest_whose_process_has_gone_or_is_anothers_is_left_out(self):
-        gone, reused = self.boot(1, "gone"), self.boot(1, "reused")
+    def test_a_guest_that_ends_during_a_sample_is_left_out_in_silence(self):
+        gone = self.boot(1, "gone")
         self.boot(1, "here")
-        self.start("observe")
-        self.host.run(10)
-        shutil.rmtree(self.tree.root / f"proc/{gone.pid}")
-        self.tree.write(f"proc/{reused.pid}/cmdline", "sshd\0")
+        self.observe()
+        listed = self.host.domains()
+        self.host.destroy(gone)
+        with (
+            self.assertNoLogs("vnuioa_agent"),
+            mock.patch.object(self.host, "domains", lambda: listed),
+        ):
+            self.assertEqual(["here"], [guest.name for guest in self.snapshot().instances])
+
+    def test_a_guest_whose_process_id_is_anothers_is_left_out_and_logged_once(self):
+        self.tree.write(f"proc/{self.boot(1).pid}/cmdline", "sshd\0")
         with self.assertLogs("vnuioa_agent.sampler", "WARNING") as logs:
-            for _ in range(4):
-                self.agent.cycle()
-        self.assertEqual(2, len(logs.output))
-        self.assertEqual(["here"], [guest.name for guest in self.agent.sample.snapshot.instances])
+            self.assertEqual((), self.observe().instances)
+            self.cycles(3)
+        self.assertEqual(1, len(logs.output))
+
+    def test_a_paused_guest_has_no_rates_and_is_still_somewhere(self):
+        guest = self.boot(1, io=1000)
+        self.observe()
+        guest.cpu_demand = guest.packets_per_s = 0
+        self.cycles(30)
+        (paused,) = self.snapshot().instances
+        self.assertEqual((0, 0, {1: 1}), (paused.cpu_demand, paused.io_per_s, paused.run_share))
+
+    def test_threads_that_appear_after_the_first_sample_are_found(self):
+        guest = self.boot(2)
+        for tid in (1, 2):
+            self.tree.write(f"proc/{guest.pid}/task/{guest.pid + tid}/comm", "qemu-system-x86")
+        self.observe()
+        self.tree.add_guest(guest)
+        guest.vcpu_on = [4, 8]
+        self.cycles(15)
+        self.assertEqual({1: 0.5, 2: 0.5}, self.snapshot().instances[0].run_share)
+
+    def test_numa_faults_stand_for_accesses_only_while_they_are_fresh(self):
+        guest = self.boot(1)
+        guest.huge_page_on[:32] = [2] * 32
+        self.tree.write_residence(guest)
+        self.tree.write("proc/sys/kernel/numa_balancing", 1)
+
+        def after_a_minute(on_node_2):
+            lines = (
+                f"numa_faults node={n} task_private={count} task_shared=0 group_private=9"
+                for n, count in ((1, 100), (2, on_node_2), (3, 500))
+            )
+            self.tree.write(f"proc/{guest.pid}/task/{guest.pid + 1}/sched", "\n".join(lines))
+            self.cycles(5)
+            (instance,) = self.snapshot().instances
+            share = {n: round(value, 2) for n, value in instance.access_share.items()}
+            return (
+                instance.sources["access_share"],
+                share,
+                round(project(self.agent.sample.snapshot, instance, 0).locality.a_m, 2),
+            )
+
+        self.start("observe")
+        self.assertEqual(("residence", {}, 0.74), after_a_minute(800))
+        self.assertEqual(("numa_faults", {1: 0.1, 2: 0.9}, 0.53), after_a_minute(900))
+        self.assertEqual(("residence", {}, 0.74), after_a_minute(900))
+
+    def test_cpi_where_perf_events_are_on(self):
+        uuid = self.boot(1).domain.uuid
+        polls = [{uuid: Counters({}, perf)} for perf in ((100, 100), (400, 300), (50, 50))]
+        with mock.patch.object(self.host, "counters", side_effect=polls):
+            (instance,) = self.observe().instances
+            self.assertEqual((1.5, "perf"), (instance.cpi, instance.sources["cpi"]))
+            self.cycles(2)
+            self.assertIsNone(self.snapshot().instances[0].cpi)
+
+    def test_reserved_huge_pages_are_not_free(self):
+        lines = (
+            "MemTotal: 4194304 kB",
+            "MemFree: 204800 kB",
+            "HugePages_Total: 1800",
+            "HugePages_Free: 1800",
+        )
+        self.tree.write(f"{NODE}/node1/meminfo", "\n".join(f"Node 1 {line}" for line in lines))
+        self.assertEqual(200, self.observe().nodes[1].free_mib)
+
+    def test_cpus_that_dpdk_polls_on_leave_the_load(self):
+        self.tree.write("run/openvswitch/ovs-vswitchd.pid", 77)
+        for tid, name in enumerate(("ovs-vswitchd", "pmd-c01/id:8", "pmd-c14/id:9")):
+            self.tree.write(f"proc/77/task/{tid}/comm", name)
+        self.assertEqual([3, 4, 4, 3], [node.cpus for node in self.observe().nodes.values()])
+
+    def test_a_cgroup_that_counts_no_memory_is_not_believed(self):
+        self.tree.write(f"sys/fs/cgroup/{self.boot(3).cgroup}/memory.numa_stat", "anon N0=0 N3=0")
+        (guest,) = self.observe().instances
+        self.assertEqual(
+            ({3: 128}, "numa_maps"), (guest.resident_mib, guest.sources["resident_mib"])
+        )
 
     def test_without_cgroup_v2_it_is_measured_from_procfs(self):
         guest = self.boot(3, demand=0.5)
@@ -98,24 +182,13 @@ class SamplerTest(SimulatedTestCase):
     def test_a_nic_with_no_known_node_is_unknown_until_the_operator_sets_it(self):
         self.boot(2)
         self.tree.write("sys/class/net/eth0/device/numa_node", -1)
-        with self.assertLogs("vnuioa_agent", "WARNING") as logs:
+        with self.assertLogs("vnuioa_agent.service", "INFO") as logs:
             self.assertEqual({}, self.observe().instances[0].device_share)
-        self.assertIn("no node for eth0; set it in [hardware] nic_nodes", logs.output[0])
+            self.cycles(3)
+        (line,) = logs.output
+        self.assertIn("no node is known for eth0; set [hardware] nic_nodes", line)
         corrected = self.observe("[hardware]\nnic_nodes = eth0:3")
         self.assertEqual({3: 1}, corrected.instances[0].device_share)
-
-    def test_an_sriov_port_is_its_own_device(self):
-        xml = (
-            (support.FIXTURES / "domains/sriov.xml")
-            .read_text()
-            .replace("<domain ", "<domain id='1' ")
-        )
-        self.host.boot(xml, 1, node=2)
-        self.tree.write("sys/bus/pci/devices/0000:81:00.1/numa_node", 3)
-        (guest,) = self.observe().instances
-        self.assertEqual(
-            ("passthrough", "io", {3: 1}), (guest.kind, guest.workload, guest.device_share)
-        )
 
 
 class KindTest(support.TestCase):

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 
 from tests import support
+from vnuioa_agent.host.latency import mlc
 from vnuioa_demo.host import TWO_SOCKETS
 from vnuioa_demo.tree import Tree
 
@@ -145,17 +146,35 @@ class LatencyFileTest(TreeTestCase):
                 ("file", 21), (topology["latency_source"], topology["nodes"]["0"]["distance"]["1"])
             )
 
-    def test_a_node_that_cannot_be_measured_is_scaled_from_the_firmware(self):
+    def test_a_node_that_cannot_be_measured_is_filled_in(self):
         self.tree.write(f"{NODE}/node1/cpulist", "")
         topology = self.topology("--latency-file", self.file("Numa node 0 1\n0 80 250"))
-        self.assertEqual({"0": {"0": 80, "1": 250}, "1": {"0": 168, "1": 80}}, topology["latency"])
+        self.assertEqual({"0": {"0": 80, "1": 250}, "1": {"0": 250, "1": 80}}, topology["latency"])
+
+    @support.needs_shared
+    def test_output_from_real_servers_in_each_form(self):
+        paths = sorted((support.SHARED / "latency").glob("*.txt"))
+        self.assertTrue(paths)
+        for path in paths:
+            text = path.read_text()
+            latency = mlc.read_latency(path)
+            self.assertEqual(
+                [list(latency)] * len(latency), [list(row) for row in latency.values()]
+            )
+            for i, row in latency.items():
+                self.assertTrue(50 < row[i] == min(row.values()) < 130, path.name)
+            for form in (
+                text.replace("\n", "\r\n").encode("utf-16"),
+                f"root@host:~# ./mlc\n{text}",
+            ):
+                self.assertEqual(latency, mlc.read_latency(self.file(form)))
 
     def test_a_wrong_file_is_refused_with_the_reason(self):
         for content, words in (
             ("", "no table of idle latencies"),
             (MLC[MLC.index("Measuring Memory") :], "no table of idle latencies"),
-            ("Numa node 0\n0 80", "covers nodes 0, but this host has nodes 0-1"),
-            ("Numa node 0 1\n0 80 130", "but this host has nodes 0-1"),
+            ("Numa node 0\n0 80", "from node 0 to node 0, but this host has CPUs on nodes 0, 1"),
+            ("Numa node 0 1\n0 80 130", "from node 0 to nodes 0, 1"),
             (MLC.replace("131.0", ""), "line 5 has 1 latencies for 2 nodes"),
             (MLC.replace("131.0", "131,0"), "line 5: '131,0'"),
             (MLC.replace("131.0", "0.0"), "line 5: '0.0'"),

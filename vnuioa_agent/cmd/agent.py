@@ -10,6 +10,7 @@ from oslo_log import log
 from oslo_service import backend
 
 from vnuioa_agent.clock import Clock
+from vnuioa_agent.cmd.machine import allow_many_open_files
 from vnuioa_agent.conf import load, options
 from vnuioa_agent.host.hypervisor import Libvirt
 from vnuioa_agent.host.pages import Libnuma
@@ -43,6 +44,7 @@ def main() -> int:
     try:
         load.parse(conf, sys.argv[1:], project="vnuioa", version=version)
         log.setup(conf, "vnuioa")
+        allow_many_open_files()
         agent = build_agent(conf, Libvirt(conf.libvirt.connection_uri), Libnuma, Clock())
     except (Error, OSError, log.LogConfigError) as error:
         print(f"vnuioa-agent: {one_line(error)}", file=sys.stderr)

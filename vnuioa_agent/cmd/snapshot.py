@@ -7,12 +7,12 @@ from typing import Any
 
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.cmd.base import DocumentCommand, table
-from vnuioa_agent.cmd.machine import build_machine
+from vnuioa_agent.cmd.machine import add_config_argument, allow_many_open_files, build_machine
 from vnuioa_agent.conf import load
 from vnuioa_agent.host.hypervisor import Libvirt
 from vnuioa_agent.model import snapshot_format
 from vnuioa_agent.model.affinity import shares
-from vnuioa_agent.model.errors import BadInput
+from vnuioa_agent.model.errors import BadInput, one_line
 from vnuioa_agent.sampler.host import Sampler
 
 _MIN_SECONDS, _MAX_SECONDS = 0.1, 3600
@@ -23,13 +23,7 @@ class ShowSnapshot(DocumentCommand):
 
     def get_parser(self, prog_name: str) -> Any:
         """Add this command's arguments."""
-        parser = super().get_parser(prog_name)
-        parser.add_argument(
-            "--config-file",
-            action="append",
-            metavar="FILE",
-            help="the agent's configuration (default: /etc/vnuioa/vnuioa.conf, if it exists)",
-        )
+        parser = add_config_argument(super().get_parser(prog_name))
         parser.add_argument(
             "--seconds", type=float, default=2, help="how long to measure for (default: 2)"
         )
@@ -40,15 +34,12 @@ class ShowSnapshot(DocumentCommand):
         if not _MIN_SECONDS <= args.seconds <= _MAX_SECONDS:
             raise BadInput(f"--seconds must be from {_MIN_SECONDS} to {_MAX_SECONDS}")
         conf = load.agent_conf(args.config_file)
-        machine = build_machine(conf)
-        domains = Libvirt(conf.libvirt.connection_uri).domains()
-        sampler = Sampler(machine, Clock())
-        sampler.sample(domains)
+        allow_many_open_files()
+        libvirt = Libvirt(conf.libvirt.connection_uri)
+        sampler, domains = Sampler(build_machine(conf), Clock()), libvirt.domains()
+        sampler.sample(domains, libvirt.counters())
         time.sleep(args.seconds)
-        sample = sampler.sample(domains)
-        for problem in machine.nic_problems(sample.topology):
-            print(f"Note: {problem}.", file=self.app.stderr)
-        return snapshot_format.as_json(sample.snapshot)
+        return snapshot_format.as_json(sampler.sample(domains, libvirt.counters()).snapshot)
 
     def render(self, document: Mapping[str, Any]) -> Iterable[str]:
         """Show the nodes, then the guests."""
@@ -63,7 +54,7 @@ class ShowSnapshot(DocumentCommand):
             yield "No guest is running."
             return
         yield table(
-            ["Guest", "Kind", "CPUs used", "I/O per s", "Runs on", "Memory on", "NIC on"],
+            ["Guest", "Kind", "CPUs used", "I/O per s", "Runs on", "Memory on", "Devices on"],
             (
                 [
                     guest["name"],
@@ -75,6 +66,12 @@ class ShowSnapshot(DocumentCommand):
                 for guest in document["instances"]
             ),
         )
+        if untraced := [
+            one_line(f"{guest['name']}, {name}: {problem}")
+            for guest in document["instances"]
+            for name, problem in guest["untraced"].items()
+        ]:
+            yield "\n".join(["Ports and disks whose node is unknown:", *untraced])
 
 
 def _where(amounts: Mapping[Any, float]) -> str | None:

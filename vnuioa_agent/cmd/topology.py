@@ -12,8 +12,16 @@ from vnuioa_agent.model.idlist import format_ids
 _SOURCES = {
     "firmware": "the firmware's relative distances",
     "assumed": "assumed distances, as the firmware gives none",
+    "probe": "nanoseconds, measured by the probe",
     "file": "nanoseconds, from the latency file",
 }
+
+
+def latency_table(document: Mapping[str, Any]) -> str:
+    """Lay out a document's latency matrix, with its source."""
+    latency, source = document["latency"], _SOURCES[document["latency_source"]]
+    rows = ([i, *(f"{value:g}" for value in row.values())] for i, row in latency.items())
+    return f"Latency ({source}):\n" + table(["From \\ to", *latency], rows)
 
 
 class ShowTopology(DocumentCommand):
@@ -51,8 +59,6 @@ class ShowTopology(DocumentCommand):
         )
         if unknown := [name for name in nics if nics[name] is None]:
             yield f"NICs whose node is unknown: {', '.join(unknown)}"
-        rows = ([i, *(f"{v:g}" for v in row.values())] for i, row in document["latency"].items())
-        source = _SOURCES[document["latency_source"]]
-        yield f"Latency ({source}):\n" + table(["From \\ to", *nodes], rows)
+        yield latency_table(document)
         if not document["nodes_trustworthy"]:
             yield "The firmware puts a CPU in several nodes, so the agent will not act here."

@@ -5,6 +5,7 @@ import importlib.metadata
 import logging
 import socket
 from collections.abc import Callable
+from pathlib import Path
 
 import oslo_messaging
 import oslo_messaging.opts
@@ -27,6 +28,7 @@ from vnuioa_agent.sampler.host import Sampler
 from vnuioa_agent.service.agent import Agent
 from vnuioa_agent.service.enforcer import Enforcer
 from vnuioa_agent.service.pacing import Pacer
+from vnuioa_agent.service.prober import Prober
 
 LOG = logging.getLogger(__name__)
 
@@ -41,7 +43,11 @@ def build_agent(
     reporter = _reporter(conf, clock)
     notifications = Notifications(_notifier(conf), conf.host)
 
-    problems = machine.nic_problems(topology)
+    problems = [
+        f"{name} in [hardware] nics is not a physical NIC; this host has {', '.join(topology.nics)}"
+        for name in machine.guest_nics
+        if name not in topology.nics
+    ]
     if reporter is None:
         problems.append("[placement] has no auth_type, so the scheduler gets no report")
     enforcer = None
@@ -62,6 +68,8 @@ def build_agent(
     return Agent(
         hypervisor=hypervisor,
         sampler=Sampler(machine, clock),
+        # Under another root the probe would measure some other host than the one described.
+        prober=Prober(machine, clock) if machine.use_probe and machine.root == Path("/") else None,
         policy=POLICIES[conf.policy],
         settings=settings,
         reporter=reporter,

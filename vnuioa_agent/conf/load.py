@@ -17,7 +17,8 @@ def parse(conf: cfg.ConfigOpts, args: Sequence[str], **kwargs: Any) -> None:
         conf(list(args), **kwargs)
         check(conf, "DEFAULT")
     except UnicodeDecodeError as error:
-        raise BadInput(f"a configuration file is not UTF-8 text: {error}") from None
+        wanted = error.encoding.upper()
+        raise BadInput(f"a configuration file is not {wanted} text: {error}") from None
     except cfg.ConfigFileParseError as error:
         mark = "; save it without a byte order mark" if "\\ufeff" in str(error) else ""
         raise BadInput(f"{error}{mark}") from None

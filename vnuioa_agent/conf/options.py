@@ -44,8 +44,8 @@ HARDWARE = [
     cfg.ListOpt(
         "nics",
         default=[],
-        help="The physical NICs that carry guests' traffic, such as ens1f0,ens1f1. For a bond, "
-        "name its active members. Without any, only memory locality is measured.",
+        help="Take every guest's virtual ports to use these physical NICs, such as ens1f0,ens1f1, "
+        "rather than tracing each port. Only needed where tracing fails, as with routed ports.",
     ),
     cfg.Opt(
         "nic_nodes",
@@ -57,12 +57,18 @@ HARDWARE = [
     cfg.DictOpt(
         "nic_physnets",
         default={},
-        help="The Neutron physnet of each NIC, such as ens1f0:physnet1. It lets the scheduler "
-        "score a request against the NIC that its networks use.",
+        help="The Neutron physnet of each NIC for which the host's own configuration gives none "
+        "or a wrong one, such as ens1f0:physnet1.",
     ),
     cfg.StrOpt(
         "latency_file",
-        help="Intel MLC's output for this host, to use in place of the firmware's distances.",
+        help="Intel MLC's output for this host, to use in place of the probe.",
+    ),
+    cfg.BoolOpt(
+        "probe",
+        default=True,
+        help="Measure the latency between nodes when the hardware is first seen, unless a pinned "
+        "or realtime guest is running. If false, the firmware's distances are used.",
     ),
     cfg.StrOpt(
         "root",

@@ -11,11 +11,29 @@ from vnuioa_agent.host.process import Process
 from vnuioa_agent.model.idlist import format_ids
 
 MOUNT = "sys/fs/cgroup"
+_OWN_MEMORY = re.compile(rb"(?:\Aanon|\nshmem) (.*)")
+_BYTES_ON_NODE = re.compile(rb"N(\d+)=([1-9]\d*)")
 
 
 def has_cpuset_controller(root: Path) -> bool:
     """Return whether the host runs cgroup v2 with the controller that confines threads."""
     return "cpuset" in (read_optional(root / MOUNT / "cgroup.controllers") or "").split()
+
+
+def parse_cpu_s(cpu_stat: bytes) -> float:
+    """Return the CPU time of a cgroup's threads, vhost's included. It is the first line's."""
+    if not cpu_stat.startswith(b"usage_usec "):
+        raise ProcessLookupError("the cgroup has ended")
+    return int(cpu_stat[11 : cpu_stat.index(b"\n")]) / 1e6
+
+
+def parse_resident_mib(numa_stat: bytes) -> dict[int, float]:
+    """Return a cgroup's anonymous and shared memory on each node, leaving out its page cache."""
+    resident: dict[int, float] = {}
+    for line in _OWN_MEMORY.findall(numa_stat):
+        for node, size in _BYTES_ON_NODE.findall(line):
+            resident[int(node)] = resident.get(int(node), 0) + int(size) / 2**20
+    return resident
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,22 +51,6 @@ class Cgroup:
             return None
         directory = root / MOUNT / match[1]
         return cls(directory) if (directory / "cpu.stat").exists() else None
-
-    def cpu_s(self) -> float:
-        """Return the CPU time of the guest's threads, vhost's included."""
-        fields = dict(line.split() for line in read(self.directory / "cpu.stat").splitlines())
-        return int(fields["usage_usec"]) / 1e6
-
-    def resident_mib(self) -> dict[int, float] | None:
-        """Return anonymous and shared memory by node, or None without the memory controller."""
-        text = read_optional(self.directory / "memory.numa_stat")
-        if text is None:
-            return None
-        resident: dict[int, float] = {}
-        for line in re.findall(r"^(?:anon|shmem) (.*)$", text, re.MULTILINE):
-            for node, size in re.findall(r"N(\d+)=(\d+)", line):
-                resident[int(node)] = resident.get(int(node), 0) + int(size) / 2**20
-        return resident
 
     def cpus(self) -> frozenset[int] | None:
         """Return the CPUs last written here, or None without the cpuset controller."""

@@ -20,9 +20,10 @@ def floating_cpus(topology: Topology, nova: NovaCpus, domains: Iterable[Domain])
     """Return the host's shared CPUs. Without nova.conf, the sets that Nova gave its guests tell."""
     shared = nova.shared
     if shared is None:
-        cpusets = [domain.cpuset for domain in domains if domain.kind.movable and domain.running]
+        cpusets = {domain.cpuset for domain in domains if domain.kind.movable and domain.running}
         shared = frozenset(cpu for cpuset in cpusets for cpu in cpuset or topology.cpus)
-    return ((shared or topology.cpus) & topology.cpus) - topology.isolated_cpus - nova.dedicated
+    taken = topology.isolated_cpus | topology.polled_cpus | nova.dedicated
+    return ((shared or topology.cpus) & topology.cpus) - taken
 
 
 def allowed_cpus(domain: Domain, floating: frozenset[int]) -> frozenset[int]:

@@ -30,11 +30,26 @@ _REALTIME = ("cputune/vcpusched[@scheduler='fifo']", "cputune/vcpusched[@schedul
 
 
 @dataclasses.dataclass(frozen=True)
+class Disk:
+    """A disk is a file or a block device at `path`, or is served by one of `hosts`."""
+
+    target: str
+    path: str = ""
+    is_block: bool = False
+    hosts: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
 class Domain:
-    """A guest's definition. `cpuset` is its own `<vcpu cpuset>`, which it must never leave."""
+    """A guest's definition. `cpuset` is its own `<vcpu cpuset>`, which it must never leave.
+
+    `interfaces` are the host's links for its virtual ports. `pci_interfaces` are the addresses of
+    its SR-IOV ports, and `pci_devices` those of the other devices that it is given whole.
+    """
 
     uuid: str
     name: str
+    run_id: int
     running: bool
     managed_by_nova: bool
     kind: Kind
@@ -47,6 +62,9 @@ class Domain:
     realtime: bool
     interfaces: tuple[str, ...]
     pci_interfaces: tuple[str, ...]
+    pci_devices: tuple[str, ...]
+    disks: tuple[Disk, ...]
+    pinned: bool
 
 
 def parse_domain(xml: str) -> Domain:
@@ -69,22 +87,18 @@ def parse_domain(xml: str) -> Domain:
     else:
         kind = Kind.PASSTHROUGH if has(*_MEMORY_CANNOT_MOVE) else Kind.FLOATING
 
-    pci_interfaces = tuple(
-        _pci_address(address)
-        for address in root.iterfind("devices/interface[@type='hostdev']/source/address")
-    )
-    workload = flavor.workload_of(extra_specs)
-    if workload is flavor.Workload.AUTO and pci_interfaces:
-        # Its packets bypass the host, and nobody asks for such a port to leave it idle.
-        workload = flavor.Workload.IO
+    def addresses(device: str) -> tuple[str, ...]:
+        return tuple(map(_pci_address, root.iterfind(f"devices/{device}/source/address")))
+
     cpuset = next((vcpu.get("cpuset") for vcpu in root.iterfind("vcpu")), None)
     return Domain(
         uuid=root.findtext("uuid", ""),
         name=root.findtext("name", ""),
+        run_id=int(root.get("id", "-1")),
         running=root.get("id", "-1") != "-1",
         managed_by_nova=bool(nova),
         kind=kind,
-        workload=workload,
+        workload=flavor.workload_of(extra_specs),
         vcpus=int(root.findtext("vcpu", "1")),
         memory_mib=int(root.findtext("memory", "0")) >> 10,
         cpuset=parse_ids(cpuset) if cpuset else None,
@@ -96,12 +110,39 @@ def parse_domain(xml: str) -> Domain:
         ),
         huge_pages=has("memoryBacking/hugepages"),
         realtime=has(*_REALTIME),
+        pinned=has(*_PINNED),
         interfaces=tuple(
-            next((target.get("dev", "") for target in interface.iterfind("target")), "")
+            _link(interface)
             for interface in root.iterfind("devices/interface")
             if interface.get("type") != "hostdev"
         ),
-        pci_interfaces=pci_interfaces,
+        pci_interfaces=addresses("interface[@type='hostdev']"),
+        pci_devices=addresses("hostdev[@type='pci']"),
+        disks=tuple(
+            _disk(disk, source)
+            for disk in root.iterfind("devices/disk")
+            for source in disk.iterfind("source")
+            if disk.get("device") != "cdrom"
+        ),
+    )
+
+
+def _attribute(element: ElementTree.Element, child: str, name: str) -> str:
+    return next((found.get(name, "") for found in element.iterfind(child)), "")
+
+
+def _link(interface: ElementTree.Element) -> str:
+    """A vhost-user port may have no target. Neutron names its socket after the switch's port."""
+    socket = _attribute(interface, "source", "path")
+    return _attribute(interface, "target", "dev") or socket.rpartition("/")[2]
+
+
+def _disk(disk: ElementTree.Element, source: ElementTree.Element) -> Disk:
+    return Disk(
+        target=_attribute(disk, "target", "dev"),
+        path=source.get("file") or source.get("dev", ""),
+        is_block=disk.get("type") == "block",
+        hosts=tuple(host.attrib["name"] for host in source.iterfind("host[@name]")),
     )
 
 

@@ -1,6 +1,7 @@
 """Reading the kernel's small text files."""
 
 import errno
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -16,9 +17,36 @@ def read(path: Path) -> str:
     try:
         return path.read_bytes().decode(errors="replace").strip("\0\n ")
     except OSError as error:
-        if error.errno == errno.ENODEV:  # Its cgroup or device was removed after we opened it.
-            raise FileNotFoundError(errno.ENOENT, "Removed while being read", str(path)) from None
-        raise
+        raise _as_removed(error, path) from None
+
+
+class OpenFile:
+    """A file that is read at every sample. Keeping it open saves most of the cost of a read."""
+
+    __slots__ = ("_descriptor", "_size", "path")
+
+    def __init__(self, path: Path, size: int = 4096) -> None:
+        self._descriptor = -1
+        self._descriptor = os.open(path, os.O_RDONLY)
+        self._size = size
+        self.path = path
+
+    def __del__(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+
+    def read(self) -> bytes:
+        """Return the first `size` bytes as they are now."""
+        try:
+            return os.pread(self._descriptor, self._size, 0)
+        except OSError as error:
+            raise _as_removed(error, self.path) from None
+
+
+def _as_removed(error: OSError, path: Path) -> OSError:
+    """The kernel answers ENODEV for a file whose cgroup or device went after it was opened."""
+    removed = error.errno == errno.ENODEV
+    return FileNotFoundError(errno.ENOENT, "Removed while open", str(path)) if removed else error
 
 
 def read_optional(path: Path) -> str | None:

@@ -5,27 +5,39 @@ import functools
 from collections.abc import Mapping
 from pathlib import Path
 
-from vnuioa_agent.host import mlc
 from vnuioa_agent.host.cpus import NovaCpus
-from vnuioa_agent.host.topology import read_topology, with_latency
+from vnuioa_agent.host.latency import mlc, store
+from vnuioa_agent.host.paths.netlink import Netlink
+from vnuioa_agent.host.topology import check_fit, read_topology, with_latency
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.idlist import format_ids
-from vnuioa_agent.model.topology import Latency, Nic, Topology
+from vnuioa_agent.model.topology import Latency, Topology
 
 
 @dataclasses.dataclass(frozen=True)
 class Machine:
-    """`guest_nics` names the NICs that carry guests' traffic."""
+    """`guest_nics`, if given, stand in for tracing each virtual port to its NICs.
+
+    `physnet_links` pairs each physnet with a bridge or link that Neutron's agents map it to.
+    """
 
     root: Path = Path("/")
     latency_file: Path | None = None
+    use_probe: bool = True
     guest_nics: tuple[str, ...] = ()
     nic_nodes: Mapping[str, int] = dataclasses.field(default_factory=dict)
     nic_physnets: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    physnet_links: tuple[tuple[str, str], ...] = ()
     nova_cpus: NovaCpus = dataclasses.field(default_factory=NovaCpus)
+    netlink: Netlink = dataclasses.field(default_factory=Netlink)
+
+    @property
+    def probe_file(self) -> Path:
+        """Where the probe's result is kept."""
+        return self.root / "var/lib/vnuioa/latency.json"
 
     def topology(self) -> Topology:
-        """Read the hardware as it is now, and apply the operator's corrections."""
+        """Read the hardware as it is now, with the operator's corrections and the best latency."""
         topology = read_topology(self.root)
         for name, node in self.nic_nodes.items():
             if node not in topology.nodes:
@@ -34,33 +46,14 @@ class Machine:
                     f"but this host has nodes {format_ids(topology.nodes)}"
                 )
         topology = dataclasses.replace(topology, nics={**topology.nics, **self.nic_nodes})
-        if self.latency_file is None:
-            return topology
-        try:
+        if self.latency_file:
+            try:
+                check_fit(topology, self._latency)
+            except BadInput as error:
+                raise BadInput(f"{self.latency_file}: {error}") from None
             return with_latency(topology, self._latency, "file")
-        except BadInput as error:
-            raise BadInput(f"{self.latency_file}: {error}") from None
-
-    def nics(self, topology: Topology) -> tuple[Nic, ...]:
-        """Return those of the guests' NICs whose node is known."""
-        return tuple(
-            Nic(node, self.nic_physnets.get(name))
-            for name in self.guest_nics
-            if (node := topology.nics.get(name)) is not None
-        )
-
-    def nic_problems(self, topology: Topology) -> list[str]:
-        """Return what keeps us from knowing where the guests' NICs are, each with its fix."""
-        if not self.guest_nics:
-            return ["no NIC is named in [hardware] nics, so only memory locality is measured"]
-        physical = ", ".join(topology.nics) or "none"
-        return [
-            f"the firmware gives no node for {name}; set it in [hardware] nic_nodes"
-            if name in topology.nics
-            else f"{name} in [hardware] nics is not a physical NIC; this host has {physical}"
-            for name in self.guest_nics
-            if topology.nics.get(name) is None
-        ]
+        probed = store.load(self.probe_file, topology) if self.use_probe else None
+        return with_latency(topology, probed, "probe") if probed else topology
 
     @functools.cached_property
     def _latency(self) -> Latency:

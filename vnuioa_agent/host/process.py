@@ -6,7 +6,7 @@ import dataclasses
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.files import read
@@ -15,19 +15,24 @@ GONE = (FileNotFoundError, ProcessLookupError)
 
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _VCPU_THREAD = re.compile(r"CPU \d+/\w+|ALL CPUs/TCG")
+_NUMA_FAULTS = re.compile(rb"numa_faults node=(\d+) task_private=(\d+) task_shared=(\d+)")
 _PAGES_ON_NODE = re.compile(r" N(\d+)=(\d+)")
 _PAGE_KIB = re.compile(r" kernelpagesize_kB=(\d+)")
 # Anonymous, huge and shared-memory pages. The rest is page cache, which other guests share.
 _OWN_MEMORY = re.compile(r" (anon=|huge |file=/memfd:|file=/dev/shm/|file=/dev/zero)")
 
 
-class Task(NamedTuple):
-    """A thread or a process: its CPU time so far, and the CPU that it last ran on."""
+def parse_stat(stat: bytes) -> tuple[float, int, int]:
+    """Return a task's CPU seconds, its start time, and the CPU that it last ran on."""
+    fields = stat[stat.rfind(b")") + 2 :].split(b" ", 37)  # proc_pid_stat(5) numbers these from 3.
+    if len(fields) < 38:
+        raise ProcessLookupError("the task has ended")
+    return (int(fields[11]) + int(fields[12])) / _TICKS_PER_S, int(fields[19]), int(fields[36])
 
-    name: str
-    cpu_s: float
-    started: int
-    cpu: int
+
+def parse_numa_faults(sched: bytes) -> dict[int, float]:
+    """Return a task's decaying count of NUMA hinting faults on each node."""
+    return {int(n): int(own) + int(shared) for n, own, shared in _NUMA_FAULTS.findall(sched)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,25 +50,22 @@ class Process:
         directory = root / "proc" / pid
         if not pid.isdecimal() or domain.uuid not in read(directory / "cmdline").split("\0"):
             raise ProcessLookupError(f"process {pid} is not {domain.name}")
-        return cls(directory, int(pid), _task(directory).started)
+        return cls(directory, int(pid), _started(directory))
 
     def alive(self) -> bool:
         """Return whether the id still names this process."""
         with contextlib.suppress(*GONE):
-            return _task(self.directory).started == self.started
+            return _started(self.directory) == self.started
         return False
 
-    def cpu_s(self) -> float:
-        """Return the CPU time of all its threads."""
-        return _task(self.directory).cpu_s
-
-    def vcpu_threads(self) -> dict[str, Task]:
-        """Return its vCPU threads by id, or all of its threads where QEMU does not name them."""
-        threads = {}
-        for directory in (self.directory / "task").iterdir():
+    def vcpu_threads(self) -> list[Path]:
+        """Return its vCPU threads' directories, or its main thread's if QEMU does not name them."""
+        threads = []
+        for directory in sorted((self.directory / "task").iterdir()):
             with contextlib.suppress(*GONE):
-                threads[directory.name] = _task(directory)
-        return {tid: t for tid, t in threads.items() if _VCPU_THREAD.fullmatch(t.name)} or threads
+                if _VCPU_THREAD.fullmatch(read(directory / "comm")):
+                    threads.append(directory)
+        return threads or [self.directory]
 
     def mapped_mib(self) -> dict[int, dict[int, float]]:
         """Return the MiB on each node for each mapping of its own memory, by start address.
@@ -93,14 +95,5 @@ class Process:
         return {int(start, 16): int(end, 16) for start, end in spans}
 
 
-def _task(directory: Path) -> Task:
-    head, _, tail = read(directory / "stat").rpartition(")")
-    fields = tail.split()  # proc_pid_stat(5) numbers these from 3.
-    if not fields:
-        raise ProcessLookupError(f"{directory} has ended")
-    return Task(
-        name=head.partition("(")[2],
-        cpu_s=(int(fields[11]) + int(fields[12])) / _TICKS_PER_S,
-        started=int(fields[19]),
-        cpu=int(fields[36]),
-    )
+def _started(directory: Path) -> int:
+    return parse_stat(read(directory / "stat").encode())[1]

@@ -7,7 +7,7 @@ from pathlib import Path
 from vnuioa_agent.host.files import read_as, read_ids, read_optional
 from vnuioa_agent.host.usage import read_memory
 from vnuioa_agent.model.errors import BadInput
-from vnuioa_agent.model.idlist import format_ids
+from vnuioa_agent.model.idlist import ids_in_mask, name_nodes
 from vnuioa_agent.model.topology import Latency, Node, Topology
 
 # What Linux itself assumes when the firmware gives no distances.
@@ -45,12 +45,8 @@ def read_topology(root: Path) -> Topology:
     )
 
 
-def with_latency(topology: Topology, latency: Latency, source: str) -> Topology:
-    """Put a measured matrix in place of the firmware's, or raise BadInput if it does not fit.
-
-    A tool can measure only from nodes with CPUs to nodes with memory. The rest is the firmware's
-    distance, scaled to the matrix's local latency.
-    """
+def check_fit(topology: Topology, latency: Latency) -> None:
+    """Raise BadInput unless a matrix goes from each node with CPUs to each node with memory."""
     nodes = topology.nodes
     rows = set(latency)
     columns = {j for row in latency.values() for j in row}
@@ -58,14 +54,24 @@ def with_latency(topology: Topology, latency: Latency, source: str) -> Topology:
     with_memory = {n for n, node in nodes.items() if node.memory_mib}
     if not (with_cpus <= rows <= set(nodes) and with_memory <= columns <= set(nodes)):
         raise BadInput(
-            f"its matrix covers nodes {format_ids(rows | columns)}, "
-            f"but this host has nodes {format_ids(nodes)}"
+            f"its matrix goes from {name_nodes(rows)} to {name_nodes(columns)}, but this host "
+            f"has CPUs on {name_nodes(with_cpus)} and memory on {name_nodes(with_memory)}"
         )
+
+
+def with_latency(topology: Topology, latency: Latency, source: str) -> Topology:
+    """Put a measured matrix in place of the firmware's.
+
+    A pair that was not measured takes its mirror image, or else the firmware's distance, scaled to
+    the matrix's local latency.
+    """
     scale = min(value for row in latency.values() for value in row.values()) / LOCAL_DISTANCE
-    filled = {
-        i: {j: latency.get(i, {}).get(j, round(distance * scale, 1)) for j, distance in row.items()}
-        for i, row in topology.latency.items()
-    }
+
+    def between(i: int, j: int) -> float:
+        measured = latency.get(i, {}).get(j) or latency.get(j, {}).get(i)
+        return measured or round(topology.latency[i][j] * scale, 1)
+
+    filled = {i: {j: between(i, j) for j in topology.nodes} for i in topology.nodes}
     return dataclasses.replace(topology, latency=filled, latency_source=source)
 
 
@@ -97,8 +103,7 @@ def _online_cpus(directory: Path) -> frozenset[int]:
 def _node_cpus(directory: Path) -> frozenset[int]:
     if (listed := read_ids(directory / "cpulist")) is not None:
         return listed
-    mask = read_as(lambda text: int(text.replace(",", ""), 16), directory / "cpumap") or 0
-    return frozenset(cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1)
+    return read_as(ids_in_mask, directory / "cpumap") or frozenset()
 
 
 def _distance(directory: Path, node: int, ids: Sequence[int]) -> dict[int, int]:

@@ -61,10 +61,11 @@ def read_memory(root: Path, node: int) -> Memory:
     return Memory(kib.get("MemTotal", 0) >> 10, sum(kib.get(name, 0) for name in free) >> 10)
 
 
-def read_packets(root: Path, interface: str) -> int | None:
-    """Return the packets that an interface has sent and received, or None if it is gone."""
-    statistics = root / "sys/class/net" / interface / "statistics"
-    try:
-        return int(read(statistics / "rx_packets")) + int(read(statistics / "tx_packets"))
-    except OSError:
-        return None
+def read_packets(root: Path) -> dict[str, int]:
+    """Return the packets that each of the host's links has received and sent, in one read."""
+    packets = {}
+    for line in (read_optional(root / "proc/net/dev") or "").splitlines()[2:]:
+        name, _, counters = line.rpartition(":")
+        fields = counters.split(None, 10)
+        packets[name.strip()] = int(fields[1]) + int(fields[9])
+    return packets

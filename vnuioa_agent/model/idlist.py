@@ -23,6 +23,12 @@ def parse_ids(text: str) -> frozenset[int]:
     return frozenset(included - excluded)
 
 
+def ids_in_mask(text: str) -> frozenset[int]:
+    """Return the ids of the bits that are set in a hexadecimal mask, or raise ValueError."""
+    mask = int(text.replace(",", ""), 16)
+    return frozenset(bit for bit in range(mask.bit_length()) if mask >> bit & 1)
+
+
 def format_ids(ids: Iterable[int]) -> str:
     """Return the shortest list that holds these ids."""
     parts = []

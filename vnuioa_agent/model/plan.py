@@ -63,7 +63,7 @@ def project(
     Demand spreads over the nodes by CPU count, and the pages that lie elsewhere spread evenly.
     """
     nodes, run, resident = snapshot.nodes, instance.run_share, instance.resident_mib
-    added_load = {}
+    used, added_load = instance.used_memory, {}
     if action is Action.RELEASE:
         cpu_nodes = tuple(n for n, node in nodes.items() if node.cpus)
     if action is not Action.STAY:
@@ -79,12 +79,13 @@ def project(
     copied_mib = -sum(added_mib.values())
     if copied_mib:
         added_mib.update(dict.fromkeys(memory_nodes, copied_mib / len(memory_nodes)))
-        resident = {n: resident.get(n, 0) + added_mib[n] for n in memory_nodes}
+        arriving = sum(a for n, a in used.items() if n not in memory_nodes) / len(memory_nodes)
+        used = {n: used.get(n, 0) + arriving for n in memory_nodes}
     return Outcome(
         action=action,
         cpu_nodes=cpu_nodes,
         memory_nodes=memory_nodes if copied_mib else (),
-        locality=locality(snapshot.latency, run, resident, instance.device_share, nic_weight),
+        locality=locality(snapshot.latency, run, used, instance.device_share, nic_weight),
         added_load=added_load,
         added_mib=added_mib,
         copied_mib=copied_mib,

@@ -35,7 +35,11 @@ class NodeState:
 
 @dataclasses.dataclass(frozen=True)
 class Instance:
-    """A running guest. `cpu_demand` is in CPUs, and `workload` is what its domain declares."""
+    """A running guest. `cpu_demand` is in CPUs, and `workload` is what its domain declares.
+
+    `access_share` is the paper's NC, and is empty where residence has to stand in for it.
+    `sources` says where each figure came from, and `untraced` why a port or disk has no known node.
+    """
 
     uuid: str
     kind: Kind
@@ -50,6 +54,15 @@ class Instance:
     name: str = ""
     workload: Workload = Workload.AUTO
     realtime: bool = False
+    access_share: ByNode = dataclasses.field(default_factory=dict)
+    cpi: float | None = None
+    sources: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    untraced: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def used_memory(self) -> ByNode:
+        """Where the memory that it uses lies, in any unit."""
+        return self.access_share or self.resident_mib
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,3 +73,4 @@ class Snapshot:
     latency: Latency
     instances: tuple[Instance, ...]
     nodes_trustworthy: bool = True
+    latency_source: str = "firmware"

@@ -56,6 +56,7 @@ def loads(data: bytes) -> Snapshot:
         latency={i: {j: rows[str(i)][str(j)].positive() for j in nodes} for i in nodes},
         instances=instances,
         nodes_trustworthy=document.get("nodes_trustworthy", True).of(bool, "true or false"),
+        latency_source=document.get("latency_source", "firmware").of(str, "text"),
     )
 
 
@@ -69,10 +70,13 @@ def _node(field: "_Field") -> NodeState:
 
 
 def _instance(field: "_Field", nodes: Collection[int]) -> Instance:
-    def amounts(name: str) -> dict[int, float]:
-        return {n: amount.number() for n, amount in field[name].by_node(nodes).items()}
+    def amounts(source: _Field) -> dict[int, float]:
+        return {n: amount.number() for n, amount in source.by_node(nodes).items()}
 
-    run_share = shares(amounts("run_share"))
+    def texts(source: _Field) -> dict[str, str]:
+        return {key: source[key].of(str, "text") for key in source.of(dict, "an object")}
+
+    run_share = shares(amounts(field["run_share"]))
     if not run_share:
         field["run_share"].refuse("above 0 on some node")
     if field["vcpus"].whole() < 1:
@@ -85,11 +89,15 @@ def _instance(field: "_Field", nodes: Collection[int]) -> Instance:
         memory_mib=field["memory_mib"].number(),
         io_per_s=field["io_per_s"].number(),
         run_share=run_share,
-        resident_mib=amounts("resident_mib"),
-        device_share=shares(amounts("device_share")),
+        resident_mib=amounts(field["resident_mib"]),
+        device_share=shares(amounts(field["device_share"])),
         confined_to=tuple(sorted({n.node(nodes) for n in field.get("confined_to", []).items()})),
         name=field.get("name", "").of(str, "text"),
         workload=field.get("workload", "auto").member(Workload),
+        access_share=shares(amounts(field.get("access_share", {}))),
+        cpi=None if field.get("cpi", None).value is None else field["cpi"].number(),
+        sources=texts(field.get("sources", {})),
+        untraced=texts(field.get("untraced", {})),
         realtime=field.get("realtime", False).of(bool, "true or false"),
     )
 

@@ -1,6 +1,7 @@
 """A host's nodes and NICs, and the latency between nodes."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -34,8 +35,9 @@ class Topology:
     latency: Latency
     latency_source: str
     isolated_cpus: frozenset[int] = frozenset()
+    polled_cpus: frozenset[int] = frozenset()
 
-    @property
+    @functools.cached_property
     def cpus(self) -> frozenset[int]:
         """The online CPUs that belong to a node."""
         return frozenset().union(*(node.cpus for node in self.nodes.values()))

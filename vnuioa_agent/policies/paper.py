@@ -52,8 +52,7 @@ def _map_vcpus(guest: Guest, settings: Settings) -> tuple[Outcome, str]:
 
 
 def _migrate_memory(guest: Guest, room: Room) -> tuple[Outcome, str]:
-    # Residence stands in for NC, the count of accesses to each node.
-    accesses = guest.instance.resident_mib
+    accesses = guest.instance.used_memory
     local = _heaviest(guest.instance.run_share)
     assert local is not None
     remote = max((count for n, count in accesses.items() if n != local), default=0)
@@ -70,11 +69,11 @@ def _migrate_memory(guest: Guest, room: Room) -> tuple[Outcome, str]:
 
 
 def _paper_figures(instance: Instance) -> dict[str, float | None]:
-    """Return equations 1 to 3. Run time stands in for CPI, and residence for NC."""
+    """Return equations 1 to 3. Run time stands in for CPI, which is not counted by node."""
     memory = shares(instance.resident_mib) or instance.run_share
     nic = _heaviest(instance.device_share)
     return {
-        "a_m": round(max(memory.values()), 4),
+        "a_m": round(max((shares(instance.used_memory) or memory).values()), 4),
         "a_n": None if nic is None else round(instance.run_share.get(nic, 0.0), 4),
         "a_b": None if nic is None else round(memory.get(nic, 0.0), 4),
     }

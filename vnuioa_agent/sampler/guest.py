@@ -1,140 +1,126 @@
 """Measuring one guest."""
 
-import collections
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
 
-from vnuioa_agent.host.cgroup import Cgroup
 from vnuioa_agent.host.cpus import allowed_cpus
 from vnuioa_agent.host.domain import Domain
-from vnuioa_agent.host.process import Process, Task
-from vnuioa_agent.host.topology import device_node
-from vnuioa_agent.host.usage import read_packets
+from vnuioa_agent.host.hypervisor import Counters
 from vnuioa_agent.model.affinity import ByNode, shares
+from vnuioa_agent.model.fit import Nodes
+from vnuioa_agent.model.flavor import Workload
 from vnuioa_agent.model.snapshot import Instance
-from vnuioa_agent.model.topology import Nic, Topology
+from vnuioa_agent.model.topology import Topology
+from vnuioa_agent.sampler.devices import Traffic
+from vnuioa_agent.sampler.kernel import KernelMeter
+from vnuioa_agent.sampler.rates import Rates
 
-# The kernel tells only the CPU that a thread last ran on. Keeping this much of the earlier
-# samples turns those glimpses into a share.
-_RUN_MEMORY = 0.5
-# What a thread that did not run counts for, so that an idle guest is still somewhere.
-_IDLE_CPU_S = 1e-6
-
-
-@dataclasses.dataclass(frozen=True)
-class Surroundings:
-    """What all of a sample's guests have in common."""
-
-    root: Path
-    topology: Topology
-    node_of_cpu: Mapping[int, int]
-    floating_cpus: frozenset[int]
-    nics: tuple[Nic, ...]
-
-
-@dataclasses.dataclass(frozen=True)
-class Counters:
-    """A guest's counters at one moment."""
-
-    time: float
-    cpu_s: float
-    threads: Mapping[str, Task]
-    packets: Mapping[str, int | None]
+# Where nothing counts a device's requests, it is taken to be this busy when devices are weighed.
+_UNCOUNTED_PER_S = 1000
+# What an idle port counts for. An idle disk counts for nothing, so a quiet guest keeps its NIC.
+_IDLE_PORT_PER_S = 1
 
 
 @dataclasses.dataclass
+class Surroundings:
+    """What all of a sample's guests have in common."""
+
+    topology: Topology
+    floating_cpus: frozenset[int]
+    traffic: Traffic
+    numa_balancing: bool
+
+    def __post_init__(self) -> None:
+        nodes = self.topology.nodes
+        self.node_of_cpu = {cpu: n for n, node in nodes.items() for cpu in node.cpus}
+        self.cpu_nodes = self.topology.nodes_of(self.topology.cpus)
+        self._confinements: dict[tuple[frozenset[int] | None, frozenset[int]], Nodes] = {}
+
+    def confined_to(self, domain: Domain, written: frozenset[int]) -> Nodes:
+        """Return the nodes that a written cpuset holds a guest to, or none if it leaves it all."""
+        key = domain.cpuset, written
+        if key not in self._confinements:
+            allowed = allowed_cpus(domain, self.floating_cpus)
+            nodes = self.topology.nodes_of(allowed & (written or allowed))
+            self._confinements[key] = () if nodes == self.topology.nodes_of(allowed) else nodes
+        return self._confinements[key]
+
+
 class GuestMeter:
-    """Follows one QEMU process from sample to sample."""
+    """Follows one run of one guest from sample to sample."""
 
-    domain: Domain
-    process: Process
-    cgroup: Cgroup | None
-    _last: Counters | None = None
-    _run_s: dict[int, float] = dataclasses.field(default_factory=dict)
+    def __init__(self, root: Path, domain: Domain) -> None:
+        self.domain = domain
+        self.kernel = KernelMeter(root, domain)
+        self._disks = Rates()
+        self._perf: tuple[int, int] | None = None
+        self._cpi: float | None = None
 
-    @classmethod
-    def of(cls, root: Path, domain: Domain, earlier: Self | None) -> Self:
-        """Return the earlier meter if the guest is still the same process, or else a new one."""
-        process = Process.of(root, domain)
-        cgroup = Cgroup.of(root, process)
-        if earlier and (earlier.process, earlier.cgroup) == (process, cgroup):
-            earlier.domain = domain
-            return earlier
-        return cls(domain, process, cgroup)
+    def follows(self, domain: Domain) -> bool:
+        """Take a guest's latest definition. Return false if its files must be found again."""
+        same_run = (domain.run_id, domain.vcpus) == (self.domain.run_id, self.domain.vcpus)
+        self.domain = domain
+        # A guest that was seen while it started may have had no vCPU threads or cgroup yet.
+        return same_run and (self.kernel.complete or self.kernel.is_current())
 
-    def measure(self, around: Surroundings, now: float) -> Instance:
+    def count(self, counters: Counters, now: float) -> None:
+        """Take libvirt's counters, whose rates hold until the next poll."""
+        if counters.block_requests:  # Absent while the domain has a job.
+            self._disks.update(counters.block_requests, now)
+        earlier, self._perf, self._cpi = self._perf, counters.perf, None
+        if earlier and counters.perf:
+            cycles, instructions = counters.perf[0] - earlier[0], counters.perf[1] - earlier[1]
+            self._cpi = round(cycles / instructions, 3) if cycles > 0 and instructions > 0 else None
+
+    def measure(self, around: Surroundings, now: float, moving: bool) -> Instance:
         """Return the guest since the last call. On the first call it counts as idle and quiet."""
-        domain = self.domain
-        counters = Counters(
-            time=now,
-            cpu_s=(self.cgroup or self.process).cpu_s(),
-            threads=self.process.vcpu_threads(),
-            packets={name: read_packets(around.root, name) for name in domain.interfaces if name},
-        )
-        last, self._last = self._last or counters, counters
-        elapsed_s = (now - last.time) or 1
-        confined_to = self._confined_to(around)
-        resident = None if domain.huge_pages or not self.cgroup else self.cgroup.resident_mib()
+        domain, kernel = self.domain, self.kernel
+        cpu_demand = kernel.cpu_demand(now)
+        confined_to = around.confined_to(domain, kernel.written_cpus())
+        resident_mib = kernel.resident_mib(now, moving)
+        access_share = kernel.access_share(now) if around.numa_balancing else {}
+        io_per_s, device_share, untraced, uncounted = self._io(around.traffic)
+        # A port whose packets nothing counts was hardly asked for in order to leave it idle.
+        assume_io = domain.workload is Workload.AUTO and uncounted
         return Instance(
             uuid=domain.uuid,
             name=domain.name,
             kind=domain.kind,
-            workload=domain.workload,
+            workload=Workload.IO if assume_io else domain.workload,
             realtime=domain.realtime,
             vcpus=domain.vcpus,
             memory_mib=domain.memory_mib,
-            cpu_demand=round(_rise(last.cpu_s, counters.cpu_s) / elapsed_s, 4),
-            io_per_s=round(
-                sum(
-                    _rise(last.packets.get(name), count) for name, count in counters.packets.items()
-                )
-                / elapsed_s,
-                1,
-            ),
-            run_share=self._run_share(around, last, counters, confined_to),
-            resident_mib={
-                n: round(mib, 1)
-                for n, mib in (resident or self.process.resident_mib()).items()
-                if mib and n in around.topology.nodes
-            },
-            device_share=self._device_share(around),
+            cpu_demand=cpu_demand,
+            io_per_s=io_per_s,
+            run_share=kernel.run_share(around.node_of_cpu, confined_to or around.cpu_nodes),
+            resident_mib=resident_mib,
+            access_share=access_share,
+            cpi=self._cpi,
+            device_share=device_share,
             confined_to=confined_to,
+            untraced=untraced,
+            sources={
+                **kernel.sources,
+                "access_share": "numa_faults" if access_share else "residence",
+                "io_per_s": "assumed" if assume_io else "counters",
+                "cpi": "perf" if self._cpi else "none",
+            },
         )
 
-    def _confined_to(self, around: Surroundings) -> tuple[int, ...]:
-        written = self.cgroup.cpus() if self.cgroup else None
-        allowed = allowed_cpus(self.domain, around.floating_cpus)
-        nodes = around.topology.nodes_of(allowed & (written or allowed))
-        return () if nodes == around.topology.nodes_of(allowed) else nodes
-
-    def _run_share(
-        self, around: Surroundings, last: Counters, counters: Counters, confined_to: tuple[int, ...]
-    ) -> ByNode:
-        run_s = collections.defaultdict(float, {n: s * _RUN_MEMORY for n, s in self._run_s.items()})
-        for tid, thread in counters.threads.items():
-            if thread.cpu in around.node_of_cpu:
-                ran_s = _rise(last.threads.get(tid, thread).cpu_s, thread.cpu_s)
-                run_s[around.node_of_cpu[thread.cpu]] += ran_s + _IDLE_CPU_S
-        # A sleeping thread still shows its old CPU, though it can no longer run there.
-        possible = confined_to or around.topology.nodes_of(around.topology.cpus)
-        total_s = sum(run_s[n] for n in possible)
-        self._run_s = {n: run_s[n] for n in possible if run_s[n] > total_s / 1000}
-        return shares(self._run_s or dict.fromkeys(possible, 1))
-
-    def _device_share(self, around: Surroundings) -> ByNode:
-        """Each port counts alike. A virtual port's part is spread over the guests' NICs."""
-        weights: dict[int, float] = collections.defaultdict(float)
-        for nic in around.nics:
-            weights[nic.node] += len(self.domain.interfaces) / len(around.nics)
-        for address in self.domain.pci_interfaces:
-            device = around.root / "sys/bus/pci/devices" / address
-            if (node := device_node(device, around.topology.nodes)) is not None:
-                weights[node] += 1
-        return shares(weights)
-
-
-def _rise(before: float | None, after: float | None) -> float:
-    """A counter that is new, gone or reset gives no rate."""
-    return 0 if before is None or after is None else max(0, after - before)
+    def _io(self, traffic: Traffic) -> tuple[float, ByNode, Mapping[str, str], bool]:
+        """Return the request rate, its share by node, what is untraced, and if any is uncounted."""
+        total, uncounted, untraced = 0.0, False, {}
+        weights: dict[int, float] = {}
+        for name, route, is_disk in traffic.wiring.channels.get(self.domain.uuid, ()):
+            rate = (self._disks.per_s if is_disk else traffic.packets_per_s).get(name)
+            total += rate or 0
+            if rate is None and name in traffic.wiring.functions:
+                rate, uncounted = _UNCOUNTED_PER_S, True
+            weight = (rate or 0) + (0 if is_disk else _IDLE_PORT_PER_S)
+            by_node = traffic.share_of(route)
+            for node, share in by_node.items():
+                weights[node] = weights.get(node, 0) + weight * share
+            if not by_node:
+                untraced[name] = traffic.problem_of(route)
+        return total, shares(weights), untraced, uncounted

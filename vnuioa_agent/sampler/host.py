@@ -2,11 +2,13 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.host.cpus import floating_cpus
 from vnuioa_agent.host.domain import Domain
+from vnuioa_agent.host.files import read_optional
+from vnuioa_agent.host.hypervisor import Counters
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.host.process import GONE
 from vnuioa_agent.host.usage import CpuTicks, mean_load, read_cpu_ticks, read_memory
@@ -14,6 +16,7 @@ from vnuioa_agent.model.affinity import ByNode
 from vnuioa_agent.model.errors import one_line
 from vnuioa_agent.model.snapshot import Instance, NodeState, Snapshot
 from vnuioa_agent.model.topology import Nic, Topology
+from vnuioa_agent.sampler.fabric import Fabric
 from vnuioa_agent.sampler.guest import GuestMeter, Surroundings
 
 LOG = logging.getLogger(__name__)
@@ -42,23 +45,30 @@ class Sampler:
     def __init__(self, machine: Machine, clock: Clock) -> None:
         self._machine = machine
         self._clock = clock
+        self.fabric = Fabric(machine)
         self._ticks: Mapping[int, CpuTicks] = {}
         self._meters: dict[str, GuestMeter] = {}
         self._missing: Mapping[str, int] = {}
 
-    def sample(self, domains: Iterable[Domain]) -> Sample:
-        """Measure the host and those of the domains that are running."""
-        domains = list(domains)
-        machine, topology = self._machine, self._machine.topology()
+    def sample(
+        self,
+        domains: Sequence[Domain],
+        counters: Mapping[str, Counters] | None = None,
+        moving: Collection[str] = (),
+    ) -> Sample:
+        """Measure the host and its running guests. `moving` names those lately moved."""
+        machine = self._machine
+        topology, traffic = self.fabric.read(domains, self._clock.now())
         around = Surroundings(
-            root=machine.root,
             topology=topology,
-            node_of_cpu={cpu: n for n, node in topology.nodes.items() for cpu in node.cpus},
             floating_cpus=floating_cpus(topology, machine.nova_cpus, domains),
-            nics=machine.nics(topology),
+            traffic=traffic,
+            # Bit 0 is balancing between nodes. Bit 1, memory tiering, leaves these figures alone.
+            numa_balancing=read_optional(machine.root / "proc/sys/kernel/numa_balancing")
+            in ("1", "3"),
         )
         earlier_ticks, self._ticks = self._ticks, read_cpu_ticks(machine.root)
-        instances = self._measure_guests(around, domains)
+        instances = self._measure_guests(around, domains, counters or {}, moving)
         promised_mib = self._promised_mib(topology, instances)
         nodes = {}
         for n, node in topology.nodes.items():
@@ -70,34 +80,47 @@ class Sampler:
                 free_mib=max(0, round(read_memory(machine.root, n).free_mib - promised_mib[n])),
             )
         return Sample(
-            snapshot=Snapshot(nodes, topology.latency, instances, topology.nodes_trustworthy),
+            snapshot=Snapshot(
+                nodes,
+                topology.latency,
+                instances,
+                topology.nodes_trustworthy,
+                topology.latency_source,
+            ),
             topology=topology,
             floating_cpus=around.floating_cpus,
-            nics=around.nics,
+            nics=traffic.nics(),
             nova_vcpus=machine.nova_cpus.reserved
             + sum(domain.vcpus for domain in domains if domain.managed_by_nova),
             promised_mib=promised_mib,
-            unconfinable=frozenset(
-                uuid
-                for uuid, meter in self._meters.items()
-                if meter.cgroup is None or meter.cgroup.cpus() is None
-            ),
+            unconfinable=frozenset(u for u, m in self._meters.items() if not m.kernel.confinable),
         )
 
-    def _measure_guests(self, around: Surroundings, domains: list[Domain]) -> tuple[Instance, ...]:
+    def _measure_guests(
+        self,
+        around: Surroundings,
+        domains: Iterable[Domain],
+        counters: Mapping[str, Counters],
+        moving: Collection[str],
+    ) -> tuple[Instance, ...]:
         earlier, self._meters = self._meters, {}
         instances, missing = [], {}
         for domain in domains:
             if not domain.running:
                 continue
+            uuid, now = domain.uuid, self._clock.now()
             try:
-                meter = GuestMeter.of(around.root, domain, earlier.get(domain.uuid))
-                instances.append(meter.measure(around, self._clock.now()))
-                self._meters[domain.uuid] = meter
+                meter = earlier.get(uuid)
+                if meter is None or not meter.follows(domain):
+                    meter = GuestMeter(self._machine.root, domain)
+                if uuid in counters:
+                    meter.count(counters[uuid], now)
+                instances.append(meter.measure(around, now, uuid in moving))
+                self._meters[uuid] = meter
             except GONE as error:
                 # Once is a guest that is starting or ending. Twice is one that we cannot see.
-                missing[domain.uuid] = self._missing.get(domain.uuid, 0) + 1
-                if missing[domain.uuid] == 2:
+                missing[uuid] = self._missing.get(uuid, 0) + 1
+                if missing[uuid] == 2:
                     LOG.warning("Cannot measure %s: %s", one_line(domain.name), one_line(error))
         self._missing = missing
         return tuple(instances)
@@ -107,7 +130,7 @@ class Sampler:
         promised = dict.fromkeys(topology.nodes, 0.0)
         for instance in instances:
             domain = self._meters[instance.uuid].domain
-            if not domain.huge_pages:  # Huge pages were never counted as free.
+            if domain.bound_to and not domain.huge_pages:  # Huge pages never counted as free.
                 for n in domain.bound_to & promised.keys():
                     share_mib = instance.memory_mib / len(domain.bound_to)
                     promised[n] += max(0, share_mib - instance.resident_mib.get(n, 0))

@@ -1,10 +1,11 @@
-"""The `vnuioa-agent` and `vnuioa snapshot` programs, on libvirt's own test driver."""
+"""The daemon and the commands that read a live host, on libvirt's own test driver."""
 
 import json
 import signal
 import subprocess
 import time
 import uuid
+from unittest import mock
 
 from tests import support
 from tests.placement import Placement
@@ -67,6 +68,7 @@ class DaemonTest(ProgramTestCase):
     def test_it_starts_with_libvirt_down_and_finds_it_later(self):
         placement, compute_uuid = Placement(self).start(), str(uuid.uuid4())
         self.tree.write("var/lib/nova/compute_id", compute_uuid)
+        self.boot(0)
         conf = self.conf("[DEFAULT]\nsample_interval = 0.1\n", "enforce", placement.url)
         node = (self.directory / "node.xml").rename(self.directory / "away")
         self.launch(conf)
@@ -112,3 +114,17 @@ class SnapshotTest(ProgramTestCase):
         conf = self.conf()
         (self.directory / "node.xml").unlink()
         self.assert_refused(self.vnuioa("snapshot", "--config-file", conf), "libvirt at test://")
+
+
+class ProbeTest(ProgramTestCase):
+    def test_what_it_measures_is_what_the_host_then_uses(self):
+        def chased(evict_mib, cpu, nodes):
+            return {n: 80.0 if n == cpu // 4 else 130.0 for n in nodes}
+
+        with mock.patch("vnuioa_agent.host.latency.probe._chase", chased):
+            probed = self.vnuioa_json("probe", "--config-file", self.conf())
+        self.assertEqual({"0": 130, "1": 130, "2": 80, "3": 130}, probed["latency"]["2"])
+        topology = self.vnuioa_json("topology", "--root", self.tree.root)
+        self.assertEqual(
+            (probed["latency"], "probe"), (topology["latency"], topology["latency_source"])
+        )

@@ -52,6 +52,14 @@ class PlacementTest(SimulatedTestCase):
             (1, 0.661, 0.661, 0.442), (guests.a_m, guests.a_n, guests.a_b, guests.worst_score)
         )
 
+    def test_sparse_node_ids_are_all_reported(self):
+        nodes = self.tree.root / "sys/devices/system/node"
+        for old, new in ((3, 252), (2, 8)):
+            (nodes / f"node{old}").rename(nodes / f"node{new}")
+        self.start()
+        report = self.placement.report(self.uuid)
+        self.assertEqual({0: 10, 1: 21, 8: 31, 252: 21}, report.latency[0])
+
     def test_it_writes_on_a_change_and_as_a_heartbeat(self):
         guest = self.boot(2)
         self.start()

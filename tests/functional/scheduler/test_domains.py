@@ -79,5 +79,5 @@ class DomainTest(base.CloudTestCase):
         self.start(pci_info=fakelibvirt.HostPCIDevicesInfo(num_pfs=1, num_vfs=1, numa_node=1))
         port = self.neutron.create_port({"port": LibvirtNeutronFixture.network_4_port_1})["port"]
         domain = self.domain("sriov", None, [{"port": port["id"]}])
-        self.assertEqual(("passthrough", "io"), (domain.kind, domain.workload))
+        self.assertEqual("passthrough", domain.kind)
         self.assertEqual(("0000:81:00.1",), domain.pci_interfaces)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from vnuioa_agent.model import fit
@@ -27,7 +27,10 @@ class Draft:
         self.settings = settings
         self.room = Room.of(snapshot, settings)
         self.chosen: dict[Guest, Outcome] = {guest: guest.stay for guest in guests}
-        self.choices: dict[Guest, Choices] = {g: choices_for(g, settings, cpu_sets) for g in guests}
+        # Worked out when first asked for, since most guests on most hosts need none.
+        self.choices: Callable[[Guest], Choices] = functools.cache(
+            lambda guest: choices_for(guest, settings, cpu_sets)
+        )
         self.overloaded = [
             n for n, node in snapshot.nodes.items() if node.load > settings.overload + EPSILON
         ]

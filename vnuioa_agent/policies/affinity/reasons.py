@@ -19,7 +19,7 @@ def _why_it_moves(draft: Draft, guest: Guest) -> str:
     if relieved := relieved_nodes(draft, outcome):
         node = max(relieved, key=lambda n: draft.snapshot.nodes[n].load)
         reason = f"node {node} is at {draft.snapshot.nodes[node].load:.0%} load"
-        if outcome.action is Action.RELEASE or outcome in draft.choices[guest].widened:
+        if outcome.action is Action.RELEASE or outcome in draft.choices(guest).widened:
             return f"{reason}, and {guest.fixed or 'no other has room for all of this guest'}"
         return reason
     if not pays(guest, outcome, draft.settings):
@@ -30,12 +30,13 @@ def _why_it_moves(draft: Draft, guest: Guest) -> str:
 
 
 def _why_it_stays(draft: Draft, guest: Guest) -> str:
-    choices, settings = draft.choices[guest], draft.settings
+    settings = draft.settings
     if guest.fixed:
         return guest.fixed
     if 1 - guest.stay.locality.score < settings.min_gain:
         unknown = guest.io_intensive and not guest.instance.device_share
         return "beside its memory; its NIC's node is unknown" if unknown else "well placed"
+    choices = draft.choices(guest)
     if not choices.whole and not choices.parted:
         return "no set of nodes has the CPUs that it needs"
     if better := [o for o in choices.whole if gains_enough(guest, o, settings)]:

@@ -1,8 +1,10 @@
 """The search: relieve overloaded nodes, take the moves that pay, and drop those nobody needs."""
 
+import collections
 import functools
 from collections.abc import Callable, Collection, Sequence
 
+from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.plan import Outcome
 from vnuioa_agent.model.room import EPSILON
 from vnuioa_agent.policies.affinity.choices import Choices, pays, rank, repays, worth_its_relief
@@ -13,6 +15,8 @@ from vnuioa_agent.policies.guest import Guest
 MAX_ROUNDS = 10
 MAX_EVICTIONS = 4
 MAX_CROWDED_CHOICES = 3
+# In one round, tries to make room on the same nodes.
+MAX_FAILURES = 8
 
 
 def settle(draft: Draft) -> None:
@@ -58,8 +62,8 @@ def _release(draft: Draft, node: int) -> None:
     """Rule 1's last resort: let confined guests out, those that lose the least score first."""
     steps = [
         (guest, outcome)
-        for guest, choices in draft.choices.items()
-        if (outcome := choices.released)
+        for guest in draft.chosen
+        if (outcome := draft.choices(guest).released)
         and not draft.chosen[guest].memory_nodes
         and outcome.added_load.get(node, 0) < 0
         and draft.load_shed(guest, outcome, node) > EPSILON
@@ -73,7 +77,7 @@ def _release(draft: Draft, node: int) -> None:
 def _relieve_by_making_room(draft: Draft, node: int) -> bool:
     load = draft.room.load[node]
     for guest in [guest for guest in draft.chosen if draft.uses(guest, node)]:
-        leaving = [o for o in draft.choices[guest].whole if _relief(draft, node, guest, o) > 0]
+        leaving = [o for o in draft.choices(guest).whole if _relief(draft, node, guest, o) > 0]
         for outcome in leaving[:MAX_CROWDED_CHOICES]:
             if (undo := _make_room(draft, guest, outcome)) is not None:
                 if draft.room.load[node] < load - EPSILON:
@@ -89,18 +93,23 @@ def _improve(draft: Draft) -> None:
     for guest in order:
         if outcome := draft.best_fit(guest, wishes[guest]):
             draft.choose(guest, outcome)
+    failures: collections.Counter[Nodes] = collections.Counter()
     for guest in order:
         for outcome in _better(draft, guest)[:MAX_CROWDED_CHOICES]:
-            if pays(guest, outcome, draft.settings) and _push_in(draft, guest, outcome):
-                break
+            if failures[outcome.cpu_nodes] < MAX_FAILURES and pays(guest, outcome, draft.settings):
+                if _push_in(draft, guest, outcome):
+                    break
+                failures[outcome.cpu_nodes] += 1
 
 
 def _better(draft: Draft, guest: Guest) -> list[Outcome]:
     """Return the allowed outcomes that beat the chosen one. A guest that moves anyway has more."""
     current = draft.chosen[guest]
+    if current is guest.stay and 1 - current.locality.score < draft.settings.min_gain - EPSILON:
+        return []
     return [
         outcome
-        for outcome in draft.choices[guest].whole
+        for outcome in draft.choices(guest).whole
         if rank(outcome) < rank(current)
         and (current is not guest.stay or pays(guest, outcome, draft.settings))
     ]
@@ -159,10 +168,10 @@ def _cheapest(
 ) -> Step | None:
     """Return the step that takes some of a node's excess off it at the least cost for each unit."""
     best, least_cost = None, None
-    for guest, choices in draft.choices.items():
-        if not remedy(choices) or guest in spared or not draft.uses(guest, node):
+    for guest in draft.chosen:
+        if guest in spared or not draft.uses(guest, node):
             continue
-        helpful = (outcome for outcome in remedy(choices) if shed(guest, outcome) > EPSILON)
+        helpful = (o for o in remedy(draft.choices(guest)) if shed(guest, o) > EPSILON)
         if outcome := draft.best_fit(guest, helpful):
             useful = min(shed(guest, outcome), excess)
             copied_mib = outcome.copied_mib - draft.chosen[guest].copied_mib

@@ -1,0 +1,298 @@
+"""Each guest's path to its devices, from directory trees and Open vSwitch's own replies."""
+
+import concurrent.futures
+import dataclasses
+import json
+import socket
+import threading
+import unittest
+from unittest import mock
+
+from tests import support
+from tests.unit.simulated import SimulatedTestCase
+from vnuioa_agent.host.paths import ovsdb
+from vnuioa_agent.host.paths.netlink import Netlink
+from vnuioa_agent.model.errors import Unavailable
+from vnuioa_demo.guest import nova_xml
+
+NET = "sys/class/net"
+
+
+class PathTestCase(SimulatedTestCase):
+    """eth0 is on node 0, eth1 on node 1 and so on. Netlink's answers are the test's to give."""
+
+    def setUp(self):
+        super().setUp()
+        for n in (1, 2, 3):
+            self.tree.write(f"{NET}/eth{n}/device/numa_node", n)
+        self.addresses, self.routes, self.functions = {}, {}, {}
+        answers = {
+            "link_with": lambda _, address: self.addresses.get(address),
+            "links_toward": lambda _, address: self.routes.get(address, []),
+            "function_packets": lambda _, parent: self.functions,
+        }
+        self.enterContext(mock.patch.multiple(Netlink, **answers))
+
+    def guest(self, port=None, devices="", io=0):
+        """Boot a guest whose one virtual port is the named link, which is left unplugged."""
+        xml = nova_xml(
+            f"guest-{len(self.host.guests)}", 2, 128, {}, f"<devices>{devices}</devices>"
+        )
+        guest = self.host.boot(xml, 1, io, node=0)
+        guest.domain = dataclasses.replace(guest.domain, interfaces=(port,) if port else ())
+        return guest
+
+    def measured(self, conf=""):
+        self.start("observe", conf)
+        return self.snapshot().instances
+
+    def shares(self, conf=""):
+        return [instance.device_share for instance in self.measured(conf)]
+
+    def nics(self):
+        return [(nic.node, nic.physnet) for nic in self.agent.sample.nics]
+
+
+class KernelLinkTest(PathTestCase):
+    def test_a_vlan_on_a_bond_follows_the_active_member_through_a_failover(self):
+        for link, master in (
+            ("tap", "br42"),
+            ("bond0.42", "br42"),
+            ("eth1", "bond0"),
+            ("eth3", "bond0"),
+        ):
+            self.tree.add_link(link, master)
+        self.tree.add_link("bond0.42", lower="bond0")
+        self.tree.write(f"{NET}/eth3/bonding_slave/state", "backup")
+        self.guest("tap")
+        self.assertEqual([{1: 1}], self.shares())
+        self.tree.write(f"{NET}/eth1/operstate", "down")
+        self.tree.write(f"{NET}/eth3/bonding_slave/state", "active")
+        self.assertEqual({3: 1}, self.snapshot().instances[0].device_share)
+        self.assertEqual([(3, None)], self.nics())
+
+    def test_active_nics_are_weighted_by_their_traffic(self):
+        for link in ("tap", "eth1", "eth3"):
+            self.tree.add_link(link, "br1")
+        self.guest("tap")
+        self.start("observe")
+        for seconds in (10, 20):
+            self.host.run(10)
+            self.tree.write_packets({"eth1": 30_000 * seconds, "eth3": 10_000 * seconds})
+            self.agent.cycle()
+        share = self.agent.sample.snapshot.instances[0].device_share
+        self.assertEqual({1: 0.75, 3: 0.25}, {n: round(value, 2) for n, value in share.items()})
+
+    def test_macvtap(self):
+        self.tree.add_link("macvtap0", lower="eth2")
+        self.guest("macvtap0")
+        self.assertEqual([{2: 1}], self.shares())
+
+    def test_what_cannot_be_traced_is_unknown_with_the_reason(self):
+        self.tree.add_link("routed")
+        self.tree.add_link("isolated", "br9")
+        for port in ("routed", "isolated", "absent"):
+            self.guest(port)
+        instances = self.measured()
+        self.assertEqual([{}] * 3, [instance.device_share for instance in instances])
+        self.assertEqual(
+            ["it is on no bridge", "br9 leads to no physical NIC", "the host has no link absent"],
+            [problem for instance in instances for problem in instance.untraced.values()],
+        )
+        self.assertEqual([{3: 1}] * 3, self.shares("[hardware]\nnics = eth3"))
+
+    def test_physnets_come_from_neutrons_files_unless_the_operator_says_otherwise(self):
+        self.tree.write(
+            "etc/neutron/plugins/ml2/sriov_agent.ini",
+            "[sriov_nic]\nphysical_device_mappings = fast:eth1, fast:eth2",
+        )
+        self.measured()
+        self.assertEqual([(1, "fast"), (2, "fast")], self.nics())
+        self.measured("[hardware]\nnic_physnets = eth2:other\nnic_nodes = eth1:3")
+        self.assertEqual([(3, "fast"), (2, "other")], self.nics())
+
+
+class PciTest(PathTestCase):
+    def device(self, address, node, pci_class):
+        self.tree.write(f"sys/bus/pci/devices/{address}/numa_node", node)
+        self.tree.write(f"sys/bus/pci/devices/{address}/class", pci_class)
+        return self.tree.root / "sys/bus/pci/devices" / address
+
+    def test_an_sriov_port_is_io_until_its_nic_counts_its_packets(self):
+        parent = self.device("0000:81:00.0", 3, "0x020000")
+        (parent / "net/eth3").mkdir(parents=True)
+        (parent / "virtfn5").symlink_to("../0000:81:00.1")
+        (self.device("0000:81:00.1", -1, "0x020000") / "physfn").symlink_to(parent)
+        xml = (support.FIXTURES / "domains/sriov.xml").read_text()
+        self.host.boot(xml.replace("<domain ", "<domain id='1' "), 1, node=0)
+        (guest,) = self.measured()
+        self.assertEqual(
+            ("io", "assumed", {3: 1}),
+            (guest.workload, guest.sources["io_per_s"], guest.device_share),
+        )
+        for count in (1000, 1400):
+            self.functions = {4: 99_999, 5: count}
+            (guest,) = self.snapshot().instances
+        self.assertEqual(("auto", 40), (guest.workload, guest.io_per_s))
+
+    def test_a_whole_nic_counts_and_a_gpu_does_not(self):
+        for bus, pci_class in ((1, "0x020000"), (2, "0x030200")):
+            self.device(f"0000:0{bus}:00.0", bus, pci_class)
+            self.guest(
+                devices=f"<hostdev type='pci'><source><address bus='{bus}'/></source></hostdev>"
+            )
+        self.assertEqual([{1: 1}, {}], self.shares())
+
+
+class SwitchTest(PathTestCase):
+    """The reply is what ovsdb-server gave for the bridges that tests/fixtures/ovsdb.sh makes."""
+
+    def setUp(self):
+        super().setUp()
+        self.reply = json.loads((support.FIXTURES / "ovsdb.json").read_text())
+        self.tree.write("sys/bus/pci/devices/0000:05:00.0/numa_node", 2)
+        self.tree.write("sys/bus/pci/devices/0000:85:00.0/numa_node", 3)
+        for link in ("tap-vlan", "tap-vxlan", "tap-ovn", "qvo1", "eth1"):
+            self.tree.add_link(link, "ovs-system")
+        self.addresses["192.0.2.1"] = "eth3"
+        (self.tree.root / ovsdb.SOCKET).parent.mkdir(parents=True)
+        self.server = self.enterContext(socket.socket(socket.AF_UNIX))
+        self.server.bind(str(self.tree.root / ovsdb.SOCKET))
+        self.server.listen()
+        threading.Thread(target=self.serve, daemon=True).start()
+
+    def serve(self):
+        while True:
+            try:
+                connection, _ = self.server.accept()
+            except OSError:
+                return
+            with connection:
+                connection.recv(65536)
+                connection.sendall(json.dumps(self.reply).encode())
+
+    def row(self, table, name):
+        rows = self.reply["result"][list(ovsdb._COLUMNS).index(table)]["rows"]
+        return next(row for row in rows if name in json.dumps(row))
+
+    def test_a_port_goes_by_its_physnet_or_its_tunnel_and_under_ovn_by_either(self):
+        for port in ("tap-vlan", "tap-vxlan", "tap-ovn"):
+            self.guest(port)
+        self.assertEqual([{1: 1}, {3: 1}, {1: 0.5, 3: 0.5}], self.shares())
+
+    def test_a_tunnel_from_loopback_goes_by_the_route(self):
+        self.tree.add_link("lo")
+        self.addresses["192.0.2.1"], self.routes["192.0.2.2"] = "lo", ["eth2"]
+        self.guest("tap-vxlan")
+        self.assertEqual([{2: 1}], self.shares())
+
+    def test_hybrid_plug_crosses_the_veth_pair(self):
+        for link in ("tap1", "qvb1"):
+            self.tree.add_link(link, "qbr1")
+        for link, index, peer in (("qvb1", 8, 9), ("qvo1", 9, 8)):
+            self.tree.write(f"{NET}/{link}/ifindex", index)
+            self.tree.write(f"{NET}/{link}/iflink", peer)
+        self.guest("tap1")
+        self.assertEqual([{1: 1}], self.shares())
+
+    def test_vhost_user_follows_a_dpdk_bond_and_is_counted_by_the_switch(self):
+        self.guest("vhu1")
+        self.assertEqual([{2: 1}], self.shares())
+        self.assertEqual([4, 3, 4, 4], [node.cpus for node in self.snapshot().nodes.values()])
+        self.row("Port", "active-backup")["bond_active_slave"] = "02:00:00:00:00:02"
+        self.row("Interface", "vhu1")["statistics"] = ["map", [["rx_packets", 9000]]]
+        (guest,) = self.snapshot().instances
+        self.assertEqual(({3: 1}, 900), (guest.device_share, guest.io_per_s))
+
+    def test_an_empty_host_reports_the_nics_that_a_guest_would_use(self):
+        self.measured()
+        self.assertEqual([(1, "physnet1"), (2, "fast"), (3, None)], self.nics())
+
+    def test_a_database_that_does_not_answer_is_logged_once(self):
+        self.guest("tap-vlan")
+        self.reply = {"result": None}
+        with self.assertLogs("vnuioa_agent.sampler", "WARNING") as logs:
+            (guest,) = self.measured()
+            self.cycles(40)
+        self.assertEqual(1, len(logs.output))
+        self.assertIn("database did not answer", guest.untraced["tap-vlan"])
+
+
+class DiskTest(PathTestCase):
+    def block(self, name, under, number=None, slaves=()):
+        directory = self.tree.root / "sys/devices" / under / name
+        (directory / "slaves").mkdir(parents=True)
+        links = [f"sys/class/block/{name}", *([f"sys/dev/block/{number}"] if number else [])]
+        for link in (self.tree.root / path for path in links):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(directory)
+        for slave in slaves:
+            (directory / "slaves" / slave).symlink_to(self.tree.root / "sys/class/block" / slave)
+        return directory
+
+    def setUp(self):
+        super().setUp()
+        self.tree.write("sys/devices/pci0000:80/0000:81:00.0/numa_node", 2)
+        self.block("nvme0n1", "pci0000:80/0000:81:00.0/nvme/nvme0")
+        partition = self.block("nvme0n1p1", "pci0000:80/0000:81:00.0/nvme/nvme0/nvme0n1")
+        (partition / "partition").write_text("1")
+        self.block("dm-0", "virtual/block", "253:0", slaves=["nvme0n1p1"])
+        self.tree.write(
+            "proc/self/mountinfo",
+            "20 1 0:5 / / rw - tmpfs none rw\n"
+            "21 20 253:0 / /my\\040disks rw shared:1 - xfs /dev/mapper/vg-lv rw\n"
+            "22 20 0:44 / /btrfs rw - btrfs /dev/nvme0n1p1 rw\n"
+            "23 20 0:45 / /nfs rw - nfs4 filer:/x rw,clientaddr=192.0.2.1,addr=192.0.2.9",
+        )
+        self.routes["192.0.2.9"] = ["eth3"]
+
+    def disk_guest(self, kind, source, port=None):
+        guest = self.guest(port, f"<disk type='{kind}'>{source}<target dev='vda'/></disk>", io=250)
+        guest.requests_per_s = 750
+        return guest
+
+    def test_each_kind_of_disk_leads_to_its_controller_or_its_nic(self):
+        (self.tree.root / "instances").symlink_to("my disks")
+        self.block("sdb", "platform/host7/session3/target7:0:0/7:0:0:1/block")
+        self.tree.write("sys/class/iscsi_connection/connection3:0/persistent_address", "192.0.2.9")
+        self.block("nvme1n1", "virtual/nvme-subsystem/nvme-subsys1")
+        self.tree.write("sys/devices/virtual/nvme-subsystem/nvme-subsys1/nvme1/transport", "tcp")
+        self.tree.write(
+            "sys/devices/virtual/nvme-subsystem/nvme-subsys1/nvme1/address",
+            "traddr=192.0.2.9,trsvcid=4420",
+        )
+        cases = [
+            ("file", "<source file='/instances/a/disk'/>", {2: 1}),
+            ("file", "<source file='/btrfs/disk'/>", {2: 1}),
+            ("block", "<source dev='/dev/dm-0'/>", {2: 1}),
+            ("file", "<source file='/nfs/volume'/>", {3: 1}),
+            ("block", "<source dev='/dev/sdb'/>", {3: 1}),
+            ("block", "<source dev='/dev/nvme1n1'/>", {3: 1}),
+            ("network", "<source protocol='rbd'><host name='192.0.2.9'/></source>", {3: 1}),
+            ("file", "<source file='/in/memory'/>", {}),
+        ]
+        for kind, source, _ in cases:
+            self.disk_guest(kind, source)
+        self.assertEqual([share for *_, share in cases], self.shares())
+
+    def test_requests_and_packets_add_up_and_weigh_their_devices(self):
+        self.tree.add_link("tap", "br0")
+        self.disk_guest("block", "<source dev='/dev/dm-0'/>", port="tap")
+        self.measured()
+        for _ in range(4):
+            (guest,) = self.snapshot().instances
+            share = {n: round(value, 2) for n, value in guest.device_share.items()}
+            self.assertEqual((1000, {0: 0.25, 2: 0.75}), (guest.io_per_s, share))
+
+
+class NetlinkTest(unittest.TestCase):
+    def test_this_machines_loopback(self):
+        netlink = Netlink()
+        self.assertEqual(
+            ("lo", None), (netlink.link_with("127.0.0.1"), netlink.link_with("127.9.9.9"))
+        )
+        with concurrent.futures.ThreadPoolExecutor() as threads:  # As the daemon's cycle calls it.
+            self.assertEqual(["lo"], threads.submit(netlink.links_toward, "127.0.0.1").result())
+        self.assertEqual({}, netlink.function_packets("lo"))
+        self.assertRaises(Unavailable, netlink.function_packets, "absent0")
+        self.assertRaises(Unavailable, netlink.links_toward, "ceph-mon")

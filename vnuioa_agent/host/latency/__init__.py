@@ -1,0 +1,1 @@
+"""Latency between nodes, where something better than the firmware tells it."""

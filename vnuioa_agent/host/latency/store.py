@@ -1,0 +1,45 @@
+"""The probe's result on disk, which holds for as long as the hardware is the same."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from vnuioa_agent.model.topology import Latency, Topology
+
+FORMAT = 1
+
+
+def save(path: Path, topology: Topology, latency: Latency) -> None:
+    """Replace the file in one step, so that a reader never sees half of it."""
+    document = {"format": FORMAT, "hardware": hardware_of(topology), "latency_ns": latency}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(document, indent=1) + "\n")
+    partial.replace(path)
+
+
+def load(path: Path, topology: Topology) -> Latency | None:
+    """Return the saved matrix, or None if it is absent, damaged or from other hardware."""
+    try:
+        document = json.loads(path.read_bytes())
+        if (document["format"], document["hardware"]) != (FORMAT, hardware_of(topology)):
+            return None
+        latency = {
+            int(i): {int(j): float(ns) for j, ns in row.items()}
+            for i, row in document["latency_ns"].items()
+        }
+    except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
+        return None
+    values = [ns for row in latency.values() for ns in row.values()]
+    return latency if values and all(0 < ns < 1e6 for ns in values) else None
+
+
+def hardware_of(topology: Topology) -> dict[str, Any]:
+    """Return what new hardware changes, and an offline CPU or a new kernel does not."""
+    return {
+        str(n): {
+            "memory_gib": round(node.memory_mib / 4096) * 4,
+            "distance": [*node.distance.values()],
+        }
+        for n, node in topology.nodes.items()
+    }

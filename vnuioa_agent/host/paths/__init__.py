@@ -1,0 +1,1 @@
+"""Following a guest's ports and disks to the physical devices behind them."""

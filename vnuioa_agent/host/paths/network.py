@@ -1,0 +1,165 @@
+"""Following a link through bridges, VLANs, bonds, patch ports and tunnels to physical NICs."""
+
+import collections
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+from vnuioa_agent.host.paths.device import Device, Route
+from vnuioa_agent.host.paths.links import Links
+from vnuioa_agent.host.paths.netlink import Netlink
+from vnuioa_agent.host.paths.ovsdb import Interface, Switch
+from vnuioa_agent.host.paths.pci import read_pci_device
+from vnuioa_agent.model.errors import Unavailable
+from vnuioa_agent.model.topology import Topology
+
+_OVS_DATAPATH = "ovs-system"
+_TUNNELS = ("vxlan", "geneve", "gre", "stt")
+
+# A place that traffic passes: ("link", name), ("switch", bridge), or ("provider", bridge), which is
+# a bridge whose patch ports are not followed.
+Hop: TypeAlias = tuple[str, str]
+
+
+class Network:
+    """The host's wiring at one moment. It remembers what it has traced."""
+
+    def __init__(
+        self,
+        root: Path,
+        topology: Topology,
+        switch: Switch,
+        netlink: Netlink,
+        physnet_links: Iterable[tuple[str, str]],
+        guest_links: Collection[str],
+    ) -> None:
+        """`physnet_links` pairs each physnet with a bridge or link that it is mapped to."""
+        self._root = root
+        self._topology = topology
+        self._switch = switch
+        self._netlink = netlink
+        self._guest_links = guest_links
+        self.links = Links(root)
+        self._routes: dict[Hop, Route] = {}
+        self._tunnels: dict[str, Route] = {}
+        self._on_bridge: dict[str, list[Interface]] = collections.defaultdict(list)
+        for interface in switch.interfaces.values():
+            self._on_bridge[interface.bridge].append(interface)
+        ovn = switch.external_ids.get("ovn-bridge-mappings", "").split(",")
+        self._physnet_links: dict[str, list[str]] = collections.defaultdict(list)
+        for physnet, link in (*physnet_links, *(m.split(":", 1) for m in ovn if ":" in m)):
+            self._physnet_links[physnet.strip()].append(link.strip())
+
+    def of_port(self, name: str) -> Route:
+        """Return the NICs behind a guest's tap, macvtap or vhost-user port."""
+        if not (self.links.exists(name) or name in self._switch.interfaces):
+            return Route(problem=f"the host has no link {name or 'for it'}")
+        # Find the port on Open vSwitch, which with Neutron's hybrid plug is a bridge further on.
+        master = self.links.master(name)
+        beside = self.links.lower(master) if master and master.startswith("qbr") else []
+        for candidate in (name, *map(self.links.peer, beside)):
+            if interface := self._switch.interfaces.get(candidate or ""):
+                return self._of_switch_port(interface)
+        if master == _OVS_DATAPATH:
+            return Route(problem="it is on Open vSwitch, whose database did not answer")
+        if start := next(iter(self.links.lower(name)), master):
+            return self._trace(("link", start))
+        return Route(problem="it is on no bridge")
+
+    def toward(self, address: str) -> Route:
+        """Return the NICs by which the host reaches an IP address."""
+        try:
+            links = self._netlink.links_toward(address)
+        except Unavailable as error:
+            return Route(problem=str(error))
+        return Route.join((self._trace(("link", link)) for link in links), f"no route to {address}")
+
+    def physnets(self) -> dict[str, Route]:
+        """Return the NICs of each physnet that the host's configuration maps."""
+        return {name: self._of_physnet(name) for name in self._physnet_links}
+
+    def of_integration_bridge(self) -> Route:
+        """Return the NICs that a guest could use if Nova plugged it in now."""
+        bridge = self._switch.external_ids.get("ovn-bridge", "br-int")
+        return self._trace(("switch", bridge))
+
+    def _of_switch_port(self, interface: Interface) -> Route:
+        config = interface.port_config
+        for link in self._physnet_links.get(config.get("physical_network", ""), ()):
+            if link in self._on_bridge:
+                return self._trace(("provider", link))
+        if config.get("network_type") in _TUNNELS:
+            tunnels = (i for i in self._switch.interfaces.values() if i.type in _TUNNELS)
+            if (route := Route.join(map(self._of_tunnel, tunnels), "")).devices:
+                return route
+        # OVN keeps a port's network in its central database, so any way out may be the port's.
+        return self._trace(("switch", interface.bridge))
+
+    def _of_physnet(self, physnet: str) -> Route:
+        links = self._physnet_links[physnet]
+        starts = (("provider" if link in self._on_bridge else "link", link) for link in links)
+        return Route.join(map(self._trace, starts), "")
+
+    def _of_tunnel(self, tunnel: Interface) -> Route:
+        """Go by the local endpoint. If that is on loopback, as in a routed fabric, by the route."""
+        encapsulation = self._switch.external_ids.get("ovn-encap-ip", "").split(",")[0]
+        local = tunnel.options.get("local_ip", encapsulation)
+        if local not in self._tunnels:
+            # Stands in meanwhile, should the way to the endpoint lead back to a tunnel.
+            self._tunnels[local] = Route()
+            try:
+                link = self._netlink.link_with(local) if local else None
+            except Unavailable:
+                link = None
+            route = self._trace(("link", link)) if link else Route()
+            if not route.devices:
+                route = self.toward(tunnel.options.get("remote_ip", ""))
+            self._tunnels[local] = route
+        return self._tunnels[local]
+
+    def _trace(self, start: Hop) -> Route:
+        if start not in self._routes:
+            seen, waiting, devices = {start}, [start], []
+            while waiting:
+                for step in self._next(*waiting.pop()):
+                    if isinstance(step, Device):
+                        devices.append(step)
+                    elif step not in seen:
+                        seen.add(step)
+                        waiting.append(step)
+            found = Route(tuple(sorted(set(devices), key=lambda device: device.name)))
+            self._routes[start] = Route.join([found], f"{start[1]} leads to no physical NIC")
+        return self._routes[start]
+
+    def _next(self, kind: str, name: str) -> Iterator[Hop | Device]:
+        if kind != "link":
+            yield from self._out_of_bridge(name, follow_patches=kind == "switch")
+        elif name in self._guest_links:
+            return
+        elif self.links.is_physical(name):
+            yield Device(name, self._topology.nics.get(name))
+        elif lower := self.links.lower(name):
+            yield from (("link", link) for link in lower)
+        elif peer := self.links.peer(name):
+            if peer in self._switch.interfaces:
+                yield "switch", self._switch.interfaces[peer].bridge
+            elif master := self.links.master(peer):
+                yield "link", master
+        elif (interface := self._switch.interfaces.get(name)) and interface.type == "internal":
+            yield "provider", interface.bridge
+
+    def _out_of_bridge(self, bridge: str, follow_patches: bool) -> Iterator[Hop | Device]:
+        for interface in self._on_bridge.get(bridge, ()):
+            if interface.is_guest_port:
+                continue
+            if interface.type in ("", "system"):
+                yield "link", interface.name
+            elif interface.type == "dpdk":
+                address = interface.options.get("dpdk-devargs", "").split(",")[0]
+                node = read_pci_device(self._root, address, self._topology.nodes).node
+                yield Device(interface.name, self._topology.nics.get(interface.name, node))
+            elif interface.type in _TUNNELS and follow_patches:
+                yield from self._of_tunnel(interface).devices
+            elif interface.type == "patch" and follow_patches:
+                peer = self._switch.interfaces.get(interface.options.get("peer", ""))
+                yield from [("switch", peer.bridge)] if peer else []

@@ -1,0 +1,39 @@
+"""PCI devices that a guest or DPDK has taken from the kernel."""
+
+import dataclasses
+from collections.abc import Collection
+from pathlib import Path
+
+from vnuioa_agent.host.files import read_optional
+from vnuioa_agent.host.topology import device_node
+
+_IO_CLASSES = ("0x01", "0x02")  # Storage and network controllers.
+
+
+@dataclasses.dataclass(frozen=True)
+class PciDevice:
+    """For an SR-IOV function, `parent` is the link of its NIC and `function` its number there."""
+
+    address: str
+    node: int | None
+    does_io: bool
+    parent: str | None = None
+    function: int | None = None
+
+
+def read_pci_device(root: Path, address: str, nodes: Collection[int]) -> PciDevice:
+    """Describe the device at an address such as 0000:81:00.1."""
+    directory = root / "sys/bus/pci/devices" / address
+    does_io = (read_optional(directory / "class") or "").startswith(_IO_CLASSES)
+    node = device_node(directory, nodes)
+    physical = directory / "physfn"
+    if not physical.exists():
+        return PciDevice(address, node, does_io)
+    numbers = {link.readlink().name: link.name for link in physical.glob("virtfn*")}
+    return PciDevice(
+        address=address,
+        node=device_node(physical, nodes) if node is None else node,
+        does_io=does_io,
+        parent=min((link.name for link in physical.glob("net/*")), default=None),
+        function=int(numbers[address].removeprefix("virtfn")) if address in numbers else None,
+    )

@@ -1,0 +1,85 @@
+"""The host's topology and wiring, read again only when they may have changed."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+from vnuioa_agent.host.domain import Domain
+from vnuioa_agent.host.files import read_optional
+from vnuioa_agent.host.machine import Machine
+from vnuioa_agent.host.paths.dpdk import polled_cpus
+from vnuioa_agent.host.paths.ovsdb import Switch, read_switch
+from vnuioa_agent.host.usage import read_packets
+from vnuioa_agent.model.errors import Unavailable
+from vnuioa_agent.model.topology import Topology
+from vnuioa_agent.outage import Outage
+from vnuioa_agent.sampler.devices import Traffic, Wiring
+from vnuioa_agent.sampler.rates import Rates
+
+LOG = logging.getLogger(__name__)
+
+# Rewiring that adds or removes no link or guest, such as a new route, is seen within this long.
+_RETRACE_S = 300
+# Neutron wires a port some time after its link appears, so a change is traced a second time.
+_SETTLE_S = 25
+
+
+class Fabric:
+    """Each sample reads the counters and which NICs are active. Tracing is done far less often."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._switch = Switch()
+        self._switch_outage = Outage(LOG, "Reading Open vSwitch", "using what it last said")
+        self._rates = Rates()
+        self._traced: tuple[Topology, Wiring] | None = None
+        self._traced_for: object = None
+        self._retrace_at = 0.0
+
+    def forget(self) -> None:
+        """Read everything again at the next sample."""
+        self._traced = None
+
+    def read(self, domains: Sequence[Domain], now: float) -> tuple[Topology, Traffic]:
+        """Return the hardware, and the traffic on it since the last call."""
+        root = self._machine.root
+        packets = read_packets(root)
+        online = read_optional(root / "sys/devices/system/cpu/online")
+        state = online, frozenset(packets), tuple(domains)
+        changed = state != self._traced_for
+        if self._traced is None or changed or now >= self._retrace_at:
+            self._read_switch()
+            topology = self._machine.topology()
+            topology = dataclasses.replace(topology, polled_cpus=polled_cpus(root, self._switch))
+            self._traced = topology, Wiring(self._machine, topology, self._switch, domains)
+            self._traced_for = state
+            self._retrace_at = now + (_SETTLE_S if changed else _RETRACE_S)
+        elif any(i.in_bond or i.type.startswith("dpdk") for i in self._switch.interfaces.values()):
+            self._read_switch()  # Only it knows of these ports' failovers and packets.
+
+        topology, wiring = self._traced
+        on_dpdk = {n: i.packets for n, i in self._switch.interfaces.items() if "dpdk" in i.type}
+        self._rates.update({**packets, **on_dpdk, **self._function_packets(wiring)}, now)
+        return topology, Traffic(wiring, self._switch, self._rates.per_s)
+
+    def _read_switch(self) -> None:
+        try:
+            self._switch = read_switch(self._machine.root)
+        except Unavailable as error:
+            self._switch_outage.failed(error)
+        else:
+            self._switch_outage.worked()
+
+    def _function_packets(self, wiring: Wiring) -> dict[str, int]:
+        """Return each SR-IOV port's packets. A driver that does not count them shows only 0."""
+        by_parent = {}
+        for parent in {pci.parent for pci in wiring.functions.values() if pci.parent}:
+            with contextlib.suppress(Unavailable):
+                by_parent[parent] = self._machine.netlink.function_packets(parent)
+        return {
+            address: count
+            for address, pci in wiring.functions.items()
+            if pci.parent in by_parent and pci.function is not None
+            if (count := by_parent[pci.parent].get(pci.function))
+        }
