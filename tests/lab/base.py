@@ -15,7 +15,8 @@ mode = {{mode}}
 sample_interval = {INTERVAL_S}
 log_file = /var/log/vnuioa.log
 [hardware]
-nics = uplink
+# The lab's nodes are equally fast, so a probe would rightly find no reason to move.
+probe = false
 [reporting]
 locality_interval = 1
 [oslo_messaging_notifications]
@@ -28,6 +29,7 @@ class LabTestCase(unittest.TestCase):
 
     def setUp(self):
         self.host = shared_host()
+        self.host.put("/etc/vnuioa/vnuioa.conf", CONFIGURATION.format(mode="observe"))
 
     def note(self, text):
         """Show an emulated figure in the test's output."""
@@ -50,9 +52,9 @@ class LabTestCase(unittest.TestCase):
     def log(self):
         return self.host.run("cat /var/log/vnuioa.log")
 
-    def wait_for(self, what, probe):
+    def wait_for(self, what, probe, timeout_s=300):
         try:
-            return wait_for(what, probe)
+            return wait_for(what, probe, timeout_s)
         except AssertionError as error:
             error.add_note(self.host.run("tail -n 20 /var/log/vnuioa.log"))
             raise

@@ -10,8 +10,9 @@ from xml.etree import ElementTree
 from tests import support
 from tests.lab.host import CPUS_PER_NODE, NODES, cpus_of, wait_for
 
-RAM_MIB = 256
-FILLED_MIB = 96
+RAM_MIB = 128
+# The RAM that a guest leaves untouched.
+SPARE_MIB = 32
 ALL_CPUS = f"0-{NODES * CPUS_PER_NODE - 1}"
 
 ElementTree.register_namespace("nova", "http://openstack.org/xmlns/libvirt/nova/1.1")
@@ -25,26 +26,31 @@ def cpu_list(cpus):
 class Guest:
     """A guest whose threads and RAM start on one node. Unless confined, it may then leave."""
 
-    def __init__(self, host, fixture, node, spin=False, confined=False):
-        self.host, self.node, self.spin, self.confined = host, node, spin, confined
+    def __init__(self, host, fixture, node, work="idle", confined=False, **place):
+        """`place` may give `plug` (a command), `ram_mib`, `disks` and an SR-IOV `function`."""
+        self.host, self.node, self.work, self.confined = host, node, work, confined
+        self.plug = place.get("plug", "ip link set {tap} master br0 up")
+        self.ram_mib = place.get("ram_mib", RAM_MIB)
         number = next(_numbers)
         self.name, self.uuid = f"instance-{number:08x}", str(uuid.uuid4())
         self.address, self.mac = f"192.0.2.{number}", f"fa:16:3e:00:00:{number:02x}"
         self.directory = f"/var/lib/nova/instances/{self.uuid}"
         self.root = ElementTree.parse(support.FIXTURES / "domains" / f"{fixture}.xml").getroot()
-        self._fit_to_lab(f"tap{number}")
+        self.tap = f"tap{number}"
+        self.disk = f"{place.get('disks', self.directory)}/disk"
+        self._fit_to_lab(place.get("function"))
 
     def start(self):
         host, name = self.host, self.name
         host.run(
             f"""
-            mkdir -p {self.directory}; truncate -s 1M {self.directory}/disk
+            mkdir -p {self.directory}; head -c 1M /dev/zero > {self.disk}
             ip -n outside neighbour replace {self.address} lladdr {self.mac} dev peer
             virsh -q define /dev/stdin; virsh -q start --paused {name}
             """,
             stdin=ElementTree.tostring(self.root),
         )
-        host.run(f"ip link set {self.root.find('.//interface/target').get('dev')} master br0 up")
+        host.run(self.plug.format(tap=self.tap))
         floating = self.root.find("cputune") is None
         cpuset = shlex.quote(f"{self.view()['cgroup']}/cpuset.cpus")
         if floating:
@@ -83,31 +89,41 @@ class Guest:
         return self.host.run(f"virsh dumpxml --migratable {self.name}")
 
     def view(self):
-        return json.loads(self.host.run(f"python3 -S /opt/kernel_view.py {self.name} {RAM_MIB}"))
+        return json.loads(
+            self.host.run(f"python3 -S /opt/kernel_view.py {self.name} {self.ram_mib}")
+        )
+
+    def allowed_cpus(self):
+        return {cpu for thread in self.view()["threads"] for cpu in thread["allowed"]}
 
     def ram_share(self, node):
         pages = self.view()["ram_pages"]
         return pages.get(str(node), 0) / sum(pages.values())
 
-    def _fit_to_lab(self, tap):
+    def _fit_to_lab(self, function):
         """Change only identity, size, the boot image, and the CPU and node numbers."""
         root, nova_uuid = self.root, self.root.findtext("uuid")
         for element in root.iter():
             element.text = element.text and element.text.replace(nova_uuid, self.uuid)
             element.attrib = {k: v.replace(nova_uuid, self.uuid) for k, v in element.items()}
         root.find("name").text = self.name
-        root.find("memory").text = str(RAM_MIB << 10)
+        root.find("memory").text = str(self.ram_mib << 10)
         root.find(".//interface/mac").set("address", self.mac)
-        root.find(".//interface/target").set("dev", tap)
+        root.find(".//disk/source").set("file", self.disk)
+        if function:
+            parts = zip(
+                ("domain", "bus", "slot", "function"), re.split("[:.]", function), strict=True
+            )
+            root.find(".//interface/source/address").attrib.update((k, f"0x{v}") for k, v in parts)
+        else:
+            root.find(".//interface/target").set("dev", self.tap)
         os = root.find("os")
         ElementTree.SubElement(os, "kernel").text = "/opt/guest.elf"
-        ElementTree.SubElement(
-            os, "cmdline"
-        ).text = f"{FILLED_MIB} {'spin' if self.spin else 'idle'}"
+        ElementTree.SubElement(os, "cmdline").text = f"{self.ram_mib - SPARE_MIB} {self.work}"
 
         for pin in root.iterfind("cputune/*[@cpuset]"):
             pin.set("cpuset", cpu_list(cpus_of(self.node)))
         for binding in root.iterfind("numatune/*"):
             binding.set("nodeset", str(self.node))
         for cell in root.iterfind("cpu/numa/cell"):
-            cell.set("memory", str(RAM_MIB << 10))
+            cell.set("memory", str(self.ram_mib << 10))

@@ -1,7 +1,7 @@
 """The lab host: Linux and libvirtd on four emulated NUMA nodes, with no route out.
 
 The nodes form a ring, so node 2 is two hops from node 0, where the NIC `uplink` sits. That NIC is
-on the guests' bridge, and is cabled to the NIC `peer`, which lives in a namespace of its own.
+on the guests' usual bridge, and is cabled to the NIC `peer`, which has a namespace of its own.
 """
 
 import atexit
@@ -21,6 +21,17 @@ NIC_NODE = 0
 DISTANCE_BY_STEPS = (10, 21, 31, 21)
 BOOT_TIMEOUT_S = 600
 
+# Each NIC's model, its node, and the cable that it is plugged into.
+NICS = {
+    "uplink": ("virtio-net-pci", NIC_NODE, 0),
+    "peer": ("virtio-net-pci", 3, 0),
+    "primary": ("virtio-net-pci", 1, 1),
+    "standby": ("virtio-net-pci", 3, 1),
+    "switched": ("virtio-net-pci", 2, 2),
+    "sriov": ("igb", 1, 2),
+}
+NVME_NODE = 2
+
 NETWORK = """
 ip link add br0 type bridge
 ip link set uplink master br0 up
@@ -30,6 +41,10 @@ ip link set peer netns outside
 ip -n outside address add 192.0.2.1/24 dev peer
 ip -n outside link set peer up
 """
+
+
+def mac_of(nic):
+    return f"52:54:00:00:01:{list(NICS).index(nic):02x}"
 
 
 def cpus_of(node):
@@ -51,6 +66,8 @@ class Host:
         self.image, self.directory = image, directory
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
+        with (directory / "nvme").open("wb") as disk:
+            disk.truncate(64 << 20)
         # QEMU ends with this process, however that ends.
         self.qemu = subprocess.Popen(["setpriv", "--pdeathsig", "TERM", *self._qemu_command()])
 
@@ -111,6 +128,7 @@ class Host:
         options = f"""
             -machine q35 -accel tcg,thread=multi -cpu max -nodefaults -display none
             -smp {NODES * CPUS_PER_NODE},sockets={NODES},cores={CPUS_PER_NODE} -m {NODES}G
+            -device intel-iommu,intremap=on,caching-mode=on
             -device virtio-blk-pci,drive=root -device virtio-rng-pci
             -netdev user,id=management,restrict=on,hostfwd=tcp:127.0.0.1:{self.port}-:22
             -device virtio-net-pci,netdev=management,mac=52:54:00:00:00:01,romfile=
@@ -123,20 +141,26 @@ class Host:
         for i in range(NODES):
             for j in set(range(NODES)) - {i}:
                 options += f" -numa dist,src={i},dst={j},val={DISTANCE_BY_STEPS[(j - i) % NODES]}"
-        for k, node in enumerate((NIC_NODE, NODES - 1)):
-            options += f"""
-                -device pxb-pcie,id=root{k},bus=pcie.0,bus_nr={64 * (k + 1)},numa_node={node}
-                -device pcie-root-port,id=slot{k},bus=root{k},chassis={k + 1}
-                -netdev hubport,id=cable{k},hubid=0
-                -device virtio-net-pci,bus=slot{k},netdev=cable{k},mac=52:54:00:00:00:1{k},romfile=
-            """
+        for n in range(NODES):
+            options += (
+                f" -device pxb-pcie,id=root{n},bus=pcie.0,bus_nr={48 * (n + 1)},numa_node={n}"
+            )
+        devices = [(NVME_NODE, "nvme,serial=lab,drive=nvme")]
+        for nic, (model, node, cable) in NICS.items():
+            options += f" -netdev hubport,id={nic},hubid={cable}"
+            devices.append((node, f"{model},netdev={nic},mac={mac_of(nic)},romfile="))
+        for k, (node, device) in enumerate(devices):
+            options += f" -device pcie-root-port,id=slot{k},bus=root{node},chassis={k + 1},addr={k}"
+            options += f" -device {device},bus=slot{k}"
         kernel_line = "root=/dev/vda rw console=ttyS0 quiet mitigations=off apparmor=0 tsc=reliable"
+        kernel_line += " intel_iommu=on iommu=pt"
         # Under emulation even a shell is a heavy load, so keep all but the guests on one node.
         kernel_line += f" systemd.cpu_affinity={','.join(map(str, cpus_of(NODES - 1)))}"
         return [
-            "qemu-system-x86_64",
+            *images.qemu_command(self.image),
             *options.split(),
             *("-drive", f"file={self.image}/disk,if=none,id=root,format=raw,snapshot=on"),
+            *("-drive", f"file={self.directory}/nvme,if=none,id=nvme,format=raw"),
             *("-kernel", self.image / "vmlinuz", "-initrd", self.image / "initrd"),
             *("-append", kernel_line, "-serial", f"file:{self.directory}/console"),
         ]
@@ -159,6 +183,9 @@ def shared_host():
     slow_start = "[Service]\nTimeoutStartSec=10min\n"
     host.put(f"/etc/systemd/system/{unit.name}.d/emulated.conf", slow_start)
     host.put("/opt/kernel_view.py", (images.HERE / "kernel_view.py").read_text())
+    for nic in NICS:
+        address_file = f"$(grep -l {mac_of(nic)} /sys/class/net/*/address)"
+        host.run(f'file={address_file}; file=${{file%/*}}; ip link set "${{file##*/}}" name {nic}')
     host.run(NETWORK)
     host.run(f"/opt/vnuioa/bin/pip install --quiet --no-index --no-deps /tmp/{wheel.name}")
     host.run("systemctl daemon-reload; virsh version")

@@ -49,6 +49,23 @@ def host_image():
     return building.rename(image)
 
 
+def qemu_command(image):
+    """Return the command for the QEMU unpacked beside an image, which brings its own libraries."""
+    usr = image / "qemu" / "usr"
+    libraries = usr / "lib" / "x86_64-linux-gnu"
+    return [
+        *("env", f"QEMU_MODULE_DIR={libraries}/qemu"),
+        *(libraries / "ld-linux-x86-64.so.2", "--library-path", libraries),
+        *(
+            usr / "bin" / "qemu-system-x86_64",
+            "-L",
+            usr / "share/qemu",
+            "-L",
+            usr / "share/seabios",
+        ),
+    ]
+
+
 def guest_kernel(directory):
     kernel = directory / "guest.elf"
     run(

@@ -4,7 +4,7 @@ import json
 import uuid
 
 from tests.lab.base import LabTestCase
-from tests.lab.guests import FILLED_MIB
+from tests.lab.guests import RAM_MIB, SPARE_MIB
 from tests.lab.host import CPUS_PER_NODE, NIC_NODE, NODES, cpus_of
 from tests.placement import Placement
 from vnuioa_demo.agent import placement_options
@@ -12,10 +12,6 @@ from vnuioa_demo.agent import placement_options
 TWO_HOPS_AWAY = 2
 BUSY_NODE = 1
 EVERY_CPU = set(range(NODES * CPUS_PER_NODE))
-
-
-def allowed_cpus(guest):
-    return {cpu for thread in guest.view()["threads"] for cpu in thread["allowed"]}
 
 
 def footprint(guest):
@@ -36,7 +32,7 @@ class RemoteGuestTest(LabTestCase):
         guest.start_traffic()
         pid, xml = guest.view()["pid"], guest.migratable_xml()
         self.assertGreaterEqual(guest.ram_share(TWO_HOPS_AWAY), 0.9)
-        self.assertEqual(EVERY_CPU, allowed_cpus(guest))
+        self.assertEqual(EVERY_CPU, guest.allowed_cpus())
         self.check_the_commands_see_it(guest)
 
         options = "".join(f"{k} = {v}\n" for k, v in placement_options(placement.url).items())
@@ -65,7 +61,7 @@ class RemoteGuestTest(LabTestCase):
         self.assertEqual(
             (guest.uuid, "done", [NIC_NODE]), (move["uuid"], move["status"], move["memory_nodes"])
         )
-        self.assertGreaterEqual(move["copied_mib"], FILLED_MIB)
+        self.assertGreaterEqual(move["copied_mib"], RAM_MIB - SPARE_MIB)
         report = placement.report(compute_uuid)
         self.assertEqual((True, 2), (report.enforcing, report.vcpus))
         self.assertEqual(
@@ -75,7 +71,7 @@ class RemoteGuestTest(LabTestCase):
         self.assertNotIn(" WARNING ", self.log())
         self.check_it_outlives_libvirt()
         self.stop_agent()
-        self.assertEqual(EVERY_CPU, allowed_cpus(guest))
+        self.assertEqual(EVERY_CPU, guest.allowed_cpus())
         self.assertFalse(placement.report(compute_uuid).enforcing)
 
     def check_it_outlives_libvirt(self):
@@ -89,10 +85,8 @@ class RemoteGuestTest(LabTestCase):
         self.assertEqual(1, self.log().count("Listing guests failed"))
 
     def check_the_commands_see_it(self, guest):
-        self.host.put("/tmp/nic.conf", "[hardware]\nnics = uplink\n")
         output = self.host.run(
-            "PATH=/opt/vnuioa/bin; vnuioa snapshot --config-file /tmp/nic.conf -f json"
-            "| vnuioa plan --snapshot - -f json"
+            "PATH=/opt/vnuioa/bin; vnuioa snapshot -f json | vnuioa plan --snapshot - -f json"
         )
         (decision,) = json.loads(output)["instances"]
         self.assertEqual((guest.uuid, "io"), (decision["uuid"], decision["workload"]))
@@ -101,9 +95,9 @@ class RemoteGuestTest(LabTestCase):
 
 class OverloadTest(LabTestCase):
     def test_enforce_relieves_a_node_that_observe_and_the_kernel_do_not(self):
-        pinned = self.guest("numa_shared", BUSY_NODE, spin=True)
+        pinned = self.guest("numa_shared", BUSY_NODE, work="spin")
         # Confined, as a move leaves it. The kernel would spread a free guest's threads by itself.
-        floating = self.guest("floating", BUSY_NODE, spin=True, confined=True)
+        floating = self.guest("floating", BUSY_NODE, work="spin", confined=True)
         pids = {guest: guest.view()["pid"] for guest in (pinned, floating)}
         before = {guest: footprint(guest) for guest in pids}
 
@@ -124,7 +118,7 @@ class OverloadTest(LabTestCase):
         self.assertIn(f"node {BUSY_NODE} is at", move["reason"])
         (target,) = move["cpu_nodes"]
         self.assertLess(max(enforced[BUSY_NODE], enforced[target]), 0.8)
-        self.assertEqual(cpus_of(target), allowed_cpus(floating))
+        self.assertEqual(cpus_of(target), floating.allowed_cpus())
         self.assertGreaterEqual(floating.ram_share(target), 0.95)
         self.assertEqual(before[pinned], footprint(pinned))
 

@@ -13,5 +13,6 @@
         value_; \
     })
 
+void disk_read(void);
 void net_start(void);
 void net_answer_pings(void);

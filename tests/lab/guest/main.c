@@ -2,8 +2,9 @@
  * The lab's guest. Linux takes minutes to boot inside an emulated host, and this takes seconds.
  *
  * It fills some RAM with a pattern and keeps checking it, answers pings, and either sleeps between
- * timer ticks or spins. Its command line is "<MiB to fill> <idle|spin>". On the serial port it says
- * READY once, CHECKED after each pass over its RAM, and CORRUPT for a page that lost its pattern.
+ * timer ticks, spins, or reads its disk. Its command line is "<MiB to fill> <idle|spin|disk>". On
+ * the serial port it says READY once, CHECKED after each pass over its RAM, and CORRUPT for a page
+ * that lost its pattern.
  */
 #include "guest.h"
 
@@ -67,7 +68,7 @@ void guest_main(const char *line)
         ;
     for (; *line != ' '; line++)
         mib = mib * 10 + (*line - '0');
-    int spin = line[1] == 's';
+    int spin = line[1] == 's', disk = line[1] == 'd';
     uint32_t pages = mib * (1 << 20) / PAGE_BYTES;
 
     for (uint32_t page = 0; page < pages; page++)
@@ -81,6 +82,8 @@ void guest_main(const char *line)
             if (!spin)
                 __asm__ volatile("hlt");
         net_answer_pings();
+        if (disk)
+            disk_read();
         check_some_pages(pages);
     }
 }

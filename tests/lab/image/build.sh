@@ -1,5 +1,5 @@
 #!/bin/bash
-# Build the lab host's disk, kernel and initrd in DIR. Needs root.
+# Build the lab host's disk, kernel and initrd in DIR, and unpack the QEMU that runs it. Needs root.
 # DIR/wheels holds the agent's dependencies, and DIR/key.pub the key that may log in.
 set -euo pipefail
 
@@ -10,7 +10,7 @@ trap 'rm -rf --one-file-system "$root"' EXIT
 
 packages=(
     linux-image-amd64 zstd systemd-sysv udev dbus kmod procps openssh-server
-    iproute2 iputils-ping numactl
+    iproute2 iputils-ping numactl e2fsprogs openvswitch-switch
     libvirt-daemon-system libvirt-clients qemu-system-x86
     python3-venv python3-libvirt
 )
@@ -47,4 +47,8 @@ rm -r "$root/tmp/wheels"
 cp "$root"/boot/vmlinuz-* "$out/vmlinuz"
 cp "$root"/boot/initrd.img-* "$out/initrd"
 mke2fs -q -t ext4 -d "$root" "$out/disk" 3G
-chown --reference="$out" "$out"/{vmlinuz,initrd,disk}
+
+# Emulating an SR-IOV NIC needs a newer QEMU than Debian 12 or Ubuntu 24.04 has.
+mmdebstrap --mode=root --variant=extract --include=qemu-system-x86 \
+    trixie "$out/qemu" ${VNUIOA_LAB_MIRROR:+"$VNUIOA_LAB_MIRROR"}
+chown -Rh --reference="$out" "$out"/{vmlinuz,initrd,disk,qemu}
