@@ -1,0 +1,198 @@
+"""What the agent costs on a generated host, and how true its latency probe is."""
+
+import argparse
+import contextlib
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from unittest import mock
+
+from benchmarks.settled import guest_xml, settled_host
+from vnuioa_agent.cmd.machine import allow_many_open_files
+from vnuioa_agent.host.files import OpenFile
+from vnuioa_agent.host.latency import probe
+from vnuioa_agent.host.machine import Machine
+from vnuioa_agent.sampler.host import Sampler
+from vnuioa_demo import placement
+from vnuioa_demo.agent import configuration
+
+GUESTS = 200
+INTERVAL_S = 10
+WARM_CYCLES = 4
+SAMPLES = 9
+
+
+def cpu_s(work: Callable[[], object]) -> float:
+    """Return the CPU time of one call."""
+    start = time.thread_time()
+    work()
+    return time.thread_time() - start
+
+
+def read_anew(paths: list[Path]) -> None:
+    """Open, read and close each file, and do nothing with what it holds."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        os.read(descriptor, 65536)
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def files_read() -> Iterator[list[Path]]:
+    """Yield a list that receives each file that is read meanwhile, kept open or not."""
+    paths: list[Path] = []
+    kept, anew = OpenFile.read, Path.read_bytes
+
+    def read_kept(file: OpenFile) -> bytes:
+        paths.append(file.path)
+        return kept(file)
+
+    def read_once(path: Path) -> bytes:
+        data = anew(path)
+        paths.append(path)
+        return data
+
+    with (
+        mock.patch.object(OpenFile, "read", read_kept),
+        mock.patch.object(Path, "read_bytes", read_once),
+    ):
+        yield paths
+
+
+def time_samples(root: Path, guests: int) -> tuple[float, float, list[Path]]:
+    """Return the median seconds of a sample, those of only reading its files, and the files."""
+    host = settled_host(root, guests)
+    sampler, domains = Sampler(Machine(root), host.clock), host.domains()
+    for _ in range(WARM_CYCLES):
+        sampler.sample(domains)
+        host.run(INTERVAL_S)
+    with files_read() as paths:
+        sampler.sample(domains)
+    sample_s, bare_s = [], []
+    for _ in range(SAMPLES):
+        host.run(INTERVAL_S)
+        sample_s.append(cpu_s(lambda: sampler.sample(domains)))
+        bare_s.append(cpu_s(lambda: read_anew(paths)))
+    return statistics.median(sample_s), statistics.median(bare_s), paths
+
+
+def kernel_extra_s(paths: list[Path]) -> tuple[float, list[str]]:
+    """Return how much longer this kernel's own files take to read than generated ones.
+
+    Also return the kinds of file that this machine has no example of, which count as its dearest.
+    """
+    examples = {
+        "stat": ["/proc/thread-self/stat"],
+        "cpu.stat": ["/sys/fs/cgroup/*/cpu.stat", "/sys/fs/cgroup/*/*/cpu.stat"],
+        "cpuset.cpus": ["/sys/fs/cgroup/*/cpuset.cpus"],
+        "memory.numa_stat": ["/sys/fs/cgroup/*/memory.numa_stat"],
+    }
+
+    def each_s(path: Path) -> float:
+        file = OpenFile(path)
+        return cpu_s(lambda: [file.read() for _ in range(2000)]) / 2000
+
+    extra = {}
+    for name, patterns in examples.items():
+        found = [path for pattern in patterns for path in Path("/").glob(pattern[1:])]
+        if found:
+            generated = next(path for path in paths if path.name == name)
+            extra[name] = max(0, each_s(found[0]) - each_s(generated))
+    total = sum(extra.get(p.name, max(extra.values())) for p in paths if p.name in examples)
+    # /proc/net/dev has a line for each link, and the generated host has a link for each guest.
+    links = Path("/proc/net/dev")
+    total += each_s(links) / len(links.read_text().splitlines()[2:]) * GUESTS
+    return total, sorted(examples.keys() - extra.keys())
+
+
+def run_daemon(directory: Path, cycles: int) -> tuple[float, float]:
+    """Return the real daemon's CPU seconds for each cycle, and its peak memory in MiB."""
+    host = settled_host(directory / "root", GUESTS)
+    domains = "".join(guest_xml(number).replace("kvm", "test") for number in range(GUESTS))
+    (directory / "libvirt.xml").write_text(f"<node>{domains}</node>")
+    with placement.serve(placement.placement_app(directory)) as url:
+        conf = directory / "vnuioa.conf"
+        libvirt = f"[libvirt]\nconnection_uri = test://{directory}/libvirt.xml\n"
+        conf.write_text(configuration(host, "enforce", url) + libvirt)
+        command = [str(Path(sys.executable).parent / "vnuioa-agent"), f"--config-file={conf}"]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as daemon:
+            assert daemon.stdout is not None
+            try:
+                next(line for line in daemon.stdout if "is starting" in line)
+                start, used_s = time.monotonic(), []
+                for cycle in range(WARM_CYCLES + cycles + 1):
+                    # The tree changes between the daemon's samples, never during one.
+                    time.sleep(max(0, start + (cycle + 0.5) * INTERVAL_S - time.monotonic()))
+                    tasks = Path(f"/proc/{daemon.pid}/task").glob("*/schedstat")
+                    used_s.append(sum(int(task.read_text().split()[0]) for task in tasks) / 1e9)
+                    host.run(INTERVAL_S)
+                status = Path(f"/proc/{daemon.pid}/status").read_text()
+            finally:
+                daemon.kill()
+            if trouble := re.findall(
+                r".* (?:WARNING|ERROR) .*|.*: move to .*", daemon.stdout.read()
+            ):
+                raise SystemExit(f"The run does not count, as the daemon logged: {trouble[0]}")
+    peak_kib = int(re.findall(r"VmHWM:\s+(\d+)", status)[0])
+    return (used_s[-1] - used_s[WARM_CYCLES]) / cycles, peak_kib / 1024
+
+
+def probe_and_c_ns(directory: Path) -> tuple[float, float]:
+    """Return the median local latency by the probe and by the C chase, run in turn on one CPU."""
+    program, cpu = directory / "chase", max(os.sched_getaffinity(0))
+    subprocess.run(["cc", "-O2", "-o", program, Path(__file__).with_name("chase.c")], check=True)
+    topology = Machine(use_probe=False).topology()
+    probed, reference = [], []
+    for _ in range(5):
+        ((node, row),) = probe.probe(Path("/"), topology, frozenset({cpu})).items()
+        probed.append(row[node])
+        rounds = subprocess.check_output(["taskset", "-c", str(cpu), program]).split()
+        reference.append(statistics.median(map(float, rounds)))
+    return statistics.median(probed), statistics.median(reference)
+
+
+def main() -> None:
+    """Print the figures."""
+    parser = argparse.ArgumentParser(prog="tools/bench agent", description=__doc__)
+    parser.add_argument("--json", action="store_true", help="end with one JSON object")
+    parser.add_argument("--cycles", type=int, default=30, help="cycles of 10 s to run the daemon")
+    args = parser.parse_args()
+    allow_many_open_files()
+    with tempfile.TemporaryDirectory(prefix="vnuioa-bench-") as temporary:
+        directory = Path(temporary)
+        sample_s, bare_s, paths = time_samples(directory / "small", GUESTS)
+        extra_s, guessed = kernel_extra_s(paths)
+        large_s = time_samples(directory / "large", 10 * GUESTS)[0]
+        probe_ns, c_ns = probe_and_c_ns(directory)
+        cycle_s, rss_mib = run_daemon(directory, args.cycles)
+    print(
+        f"Measured on a generated host of {GUESTS} guests:\n"
+        f"  a cycle of the daemon: {cycle_s * 1000:.1f} ms, and {extra_s * 1000:.1f} ms more "
+        f"for a real kernel's files{f' (no example here of {guessed})' if guessed else ''}\n"
+        f"  a sample: {sample_s * 1000:.1f} ms; only reading its {len(paths)} files: "
+        f"{bare_s * 1000:.1f} ms; with {10 * GUESTS} guests: {large_s * 1000:.1f} ms\n"
+        f"  the daemon's peak memory: {rss_mib:.0f} MiB\n"
+        f"Measured on this machine: the probe {probe_ns:.1f} ns, a chase in C {c_ns:.1f} ns"
+    )
+    if args.json:
+        figures = {
+            "core_percent": 100 * (cycle_s + extra_s) / INTERVAL_S,
+            "rss_mib": rss_mib,
+            "sample_vs_bare": sample_s / bare_s,
+            "growth_10x": large_s / sample_s,
+            "probe_vs_c": probe_ns / c_ns,
+        }
+        print(json.dumps({key: round(value, 2) for key, value in figures.items()}))
+
+
+if __name__ == "__main__":
+    main()

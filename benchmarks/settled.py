@@ -1,0 +1,38 @@
+"""A generated compute host with many settled guests."""
+
+from pathlib import Path
+
+from vnuioa_agent.model.idlist import format_ids
+from vnuioa_demo.guest import nova_xml
+from vnuioa_demo.host import FOUR_SOCKET_RING, Hardware, SimulatedHost
+
+VCPUS = 4
+_LOAD = 0.745
+_EXTRA = """
+    <os><type>hvm</type></os>
+    <devices>
+      <disk type="file"><source file="/var/lib/nova/disk"/><target dev="vda"/></disk>
+    </devices>"""
+
+
+def guest_xml(number: int) -> str:
+    """Return a guest's XML, with its one port and its one disk in the same `devices` element."""
+    xml = nova_xml(f"instance-{number:08x}", VCPUS, 64, {}, _EXTRA)
+    return xml.replace("</devices>\n          <devices>", "")
+
+
+def settled_host(root: Path, guests: int) -> SimulatedHost:
+    """Return a host of 128 CPUs just under 75% load, on which no plan would move anything.
+
+    Half the guests do I/O. Those that fit are confined to the NIC's node, and the rest wait beside
+    it, so each plan tries again to make room for them. The quiet half is not confined.
+    """
+    host = SimulatedHost(root, "host", Hardware(FOUR_SOCKET_RING, 32, 262144))
+    for number in range(guests):
+        node = number % 4
+        packets_per_s = 20_000 if node < 2 else 10
+        guest = host.boot(guest_xml(number), _LOAD * 128 / guests, packets_per_s, node)
+        if node < 2:
+            cpus = format_ids(host.cpus[node])
+            host.tree.write(f"sys/fs/cgroup/{guest.cgroup}/cpuset.cpus", cpus)
+    return host
