@@ -30,6 +30,13 @@ echo 1 > /sys/class/net/sriov/device/sriov_numvfs
 udevadm settle
 basename $(readlink /sys/class/net/sriov/device/virtfn0)
 """
+UNWIRE = """
+ovs-vsctl --if-exists del-br br-int -- --if-exists del-br br-ex \\
+  -- remove Open_vSwitch . external_ids ovn-bridge-mappings
+ip link delete br42
+ip link delete bond0
+echo 0 > /sys/class/net/sriov/device/sriov_numvfs
+"""
 MACHINED = "/usr/share/dbus-1/system-services/org.freedesktop.machine1.service"
 
 
@@ -47,6 +54,7 @@ class MeasuringTestCase(LabTestCase):
 class PathTest(MeasuringTestCase):
     def test_slow_each_kind_of_port_leads_to_its_nic_and_follows_a_failover(self):
         self.host.run(VLAN_ON_A_BOND + OPEN_VSWITCH)
+        self.addCleanup(self.host.run, UNWIRE)
         function = self.host.run(ONE_FUNCTION).strip()
         bonded = self.guest("floating", node_of("primary"), plug="ip link set {tap} master br42 up")
         expected = {
