@@ -116,7 +116,7 @@ class WholeHostTest(unittest.TestCase):
     def test_a_quiet_guest_makes_room_for_an_io_guest(self):
         decisions = decide(host(guest("io", on=2, io=True), guest("quiet"), load={0: 0.7}))
         self.assertEqual(("move", [0], [0]), where(decisions["io"]))
-        self.assertEqual("makes room on node 0", decisions["quiet"]["reason"])
+        self.assertEqual("makes room on node 0 for io", decisions["quiet"]["reason"])
 
     def test_room_is_made_in_memory_too(self):
         snapshot = host(guest("io", on=2, io=True), guest("quiet"), nodes={0: {"free_mib": 4000}})

@@ -53,5 +53,9 @@ def locality(
     if not q:
         return Locality(a_m, None, None, a_m)
     a_n, a_b = closeness(latency, q, v), closeness(latency, q, m)
-    score = (nic_weight * (a_n + a_b) + (1 - nic_weight) * a_m) / (1 + nic_weight)
-    return Locality(a_m, a_n, a_b, score)
+    return Locality(a_m, a_n, a_b, blend(a_m, a_n, a_b, nic_weight))
+
+
+def blend(a_m: float, a_n: float, a_b: float, nic_weight: float) -> float:
+    """Join the three figures into a score."""
+    return (nic_weight * (a_n + a_b) + (1 - nic_weight) * a_m) / (1 + nic_weight)

@@ -1,13 +1,15 @@
 """Which nodes a guest may be given. The planner and the scheduler's forecast share this."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 from vnuioa_agent.model.snapshot import NodeState
 from vnuioa_agent.model.topology import Latency
 
 Nodes: TypeAlias = tuple[int, ...]
+# Ever larger sets of nodes, each after the count of its CPUs.
+Growth: TypeAlias = Iterable[tuple[int, Nodes]]
 
 
 def cpus_needed(vcpus: int, cpu_demand: float, fill_limit: float) -> float:
@@ -35,12 +37,21 @@ def cpu_sets(nodes: Mapping[int, NodeState], latency: Latency, needed: float) ->
     usable = [n for n, node in nodes.items() if node.cpus]
     if singles := [(n,) for n in usable if nodes[n].cpus >= needed]:
         return list(singles)
-    found = set()
-    for pair in itertools.combinations(usable, 2):
-        for grown in widenings(nodes, latency, pair):
-            if sum(nodes[n].cpus for n in grown) >= needed:
-                found.add(grown)
-                break
+    pairs = itertools.combinations(usable, 2)
+    return smallest_sets((growth(nodes, latency, pair) for pair in pairs), needed)
+
+
+def growth(
+    nodes: Mapping[int, NodeState], latency: Latency, start: Nodes
+) -> Iterator[tuple[int, Nodes]]:
+    """Yield each of the widenings of `start`, after the count of its CPUs."""
+    for grown in widenings(nodes, latency, start):
+        yield sum(nodes[n].cpus for n in grown), grown
+
+
+def smallest_sets(growths: Iterable[Growth], needed: float) -> list[Nodes]:
+    """Take the first set in each growth that has the CPUs needed, and return the smallest."""
+    found = {next((grown for cpus, grown in sets if cpus >= needed), ()) for sets in growths} - {()}
     fewest = min(map(len, found), default=0)
     return sorted(grown for grown in found if len(grown) == fewest)
 

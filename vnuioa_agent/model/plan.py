@@ -50,6 +50,12 @@ class Outcome:
     copied_mib: float
 
 
+def gathered(amounts: ByNode, memory_nodes: Nodes) -> dict[int, float]:
+    """Return where memory lies once all that is elsewhere has been spread evenly on some nodes."""
+    arriving = sum(a for n, a in amounts.items() if n not in memory_nodes) / len(memory_nodes)
+    return {n: amounts.get(n, 0) + arriving for n in memory_nodes}
+
+
 def project(
     snapshot: Snapshot,
     instance: Instance,
@@ -79,8 +85,7 @@ def project(
     copied_mib = -sum(added_mib.values())
     if copied_mib:
         added_mib.update(dict.fromkeys(memory_nodes, copied_mib / len(memory_nodes)))
-        arriving = sum(a for n, a in used.items() if n not in memory_nodes) / len(memory_nodes)
-        used = {n: used.get(n, 0) + arriving for n in memory_nodes}
+        used = gathered(used, memory_nodes)
     return Outcome(
         action=action,
         cpu_nodes=cpu_nodes,

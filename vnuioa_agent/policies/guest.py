@@ -10,7 +10,7 @@ from vnuioa_agent.model.snapshot import Instance, Kind, Snapshot
 
 _UNTOUCHABLE = {
     Kind.NOVA_NUMA: "Nova pinned it",
-    Kind.FOREIGN: "it is not Nova's, or its flavor opts out",
+    Kind.FOREIGN: "it is not Nova's, or its flavor or the operator's lists opt it out",
 }
 
 
@@ -25,6 +25,11 @@ class Guest:
     stay: Outcome
     fixed: str | None
     pages_fixed: str | None
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """What orders guests that are otherwise equal, whatever their order in the snapshot."""
+        return self.instance.name, self.instance.uuid
 
     @property
     def releasable(self) -> bool:

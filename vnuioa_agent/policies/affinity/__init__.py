@@ -1,21 +1,20 @@
-"""Policy `affinity`: the best host score that the five rules in docs/policies.md allow."""
+"""Policy `affinity`: the best host score that the five rules in docs/policies.md allow.
+
+`rounds` drives a plan. In each round `menus` turns the snapshot into a `board`, `search` solves
+it, and the result becomes a `draft`, which `letting_out` completes and `reasons` explains.
+"""
 
 from vnuioa_agent.model.plan import History, Plan
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Snapshot
-from vnuioa_agent.policies.affinity import reasons, search
-from vnuioa_agent.policies.affinity.draft import Draft
+from vnuioa_agent.policies.affinity import rounds
+from vnuioa_agent.policies.affinity.reasons import Reasons
 from vnuioa_agent.policies.guest import guests_of
 
 
 def plan(snapshot: Snapshot, history: History, settings: Settings) -> Plan:
     """Plan the whole host at once."""
-    draft = Draft(snapshot, guests_of(snapshot, history, settings), settings)
-    search.settle(draft)
-    return Plan.of(
-        snapshot,
-        (
-            guest.decide(draft.chosen[guest], reasons.explain(draft, guest))
-            for guest in draft.chosen
-        ),
-    )
+    guests = guests_of(snapshot, history, settings)
+    draft, menus = rounds.settle(snapshot, guests, settings)
+    reasons = Reasons(draft, menus)
+    return Plan.of(snapshot, (g.decide(draft.chosen[g], reasons.of(g)) for g in guests))

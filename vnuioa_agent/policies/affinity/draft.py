@@ -1,79 +1,99 @@
 """A plan in the making: the outcome chosen for each guest so far, and the room that is left."""
 
-import functools
-import itertools
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
-from vnuioa_agent.model import fit
-from vnuioa_agent.model.plan import Outcome
+from vnuioa_agent.model.plan import Action, Outcome
 from vnuioa_agent.model.room import EPSILON, Room
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Snapshot
-from vnuioa_agent.policies.affinity.choices import Choices, choices_for, rank
+from vnuioa_agent.policies.affinity import rules
 from vnuioa_agent.policies.guest import Guest
-
-Step: TypeAlias = tuple[Guest, Outcome]
 
 
 class Draft:
     """Every outcome is relative to the snapshot, so choosing again replaces the earlier choice."""
 
     def __init__(self, snapshot: Snapshot, guests: Sequence[Guest], settings: Settings) -> None:
-        cpu_sets = functools.cache(
-            functools.partial(fit.cpu_sets, snapshot.nodes, snapshot.latency)
-        )
         self.snapshot = snapshot
         self.settings = settings
         self.room = Room.of(snapshot, settings)
-        self.chosen: dict[Guest, Outcome] = {guest: guest.stay for guest in guests}
-        # Worked out when first asked for, since most guests on most hosts need none.
-        self.choices: Callable[[Guest], Choices] = functools.cache(
-            lambda guest: choices_for(guest, settings, cpu_sets)
-        )
-        self.overloaded = [
-            n for n, node in snapshot.nodes.items() if node.load > settings.overload + EPSILON
-        ]
+        self.overloaded = rules.overloaded_nodes(snapshot, settings)
+        # In an order of their own, so that the snapshot's decides nothing.
+        ordered = sorted(guests, key=lambda guest: guest.identity)
+        self.chosen: dict[Guest, Outcome] = {guest: guest.stay for guest in ordered}
 
-    def choose(self, guest: Guest, outcome: Outcome) -> Step:
-        """Give a guest an outcome. Return the step that undoes this."""
-        previous = self.chosen[guest]
-        self.room.add(previous, -1)
+    def choose(self, guest: Guest, outcome: Outcome) -> None:
+        """Give a guest an outcome."""
+        self.room.add(self.chosen[guest], -1)
         self.room.add(outcome)
         self.chosen[guest] = outcome
-        return guest, previous
 
-    def undo(self, steps: Sequence[Step]) -> None:
-        """Take back choices, given what `choose` returned for them."""
-        for step in reversed(steps):
-            self.choose(*step)
+    def changes(self) -> dict[Guest, Outcome]:
+        """Return the guests that are moved or released."""
+        return {g: outcome for g, outcome in self.chosen.items() if outcome is not g.stay}
 
-    def best_fit(self, guest: Guest, ranked: Iterable[Outcome]) -> Outcome | None:
-        """Return the first outcome that has room. Between equals, take the least loaded nodes."""
-        current = self.chosen[guest]
-        for _, equals in itertools.groupby(ranked, rank):
-            if fitting := [outcome for outcome in equals if self.room.fits(outcome, current)]:
-                return min(fitting, key=self._busiest)
-        return None
+    def relieved_by(self, outcome: Outcome) -> list[int]:
+        """Return the overloaded nodes that an outcome takes load off, the worst first."""
+        return [n for n in self.overloaded if outcome.added_load.get(n, 0) < -EPSILON]
 
-    def benefit(self, guest: Guest, outcome: Outcome) -> float:
-        """Return what an outcome would add to the host's score, in place of the chosen one."""
-        gain = outcome.locality.score - self.chosen[guest].locality.score
-        return gain * guest.instance.cpu_demand
+    def prune(self) -> None:
+        """Rule 3. Take back each change that does not pay for itself, unless a limit needs it."""
+        if rules.is_live(self.settings):
+            self._hold_arrivals_to_rule_2()
+        unpaid = [g for g in self.changes() if not self.pays(g)]
+        unpaid.sort(key=self._cost, reverse=True)
+        while True:
+            count = len(unpaid)
+            for guest in unpaid:
+                if self.room.fits(guest.stay, self.chosen[guest]):
+                    self.choose(guest, guest.stay)
+            for guest in self._serving_nobody(unpaid):
+                self.choose(guest, guest.stay)
+            unpaid = [guest for guest in unpaid if self.chosen[guest] is not guest.stay]
+            if len(unpaid) == count:
+                return
 
-    def load_shed(self, guest: Guest, outcome: Outcome, node: int) -> float:
-        """Return the load that an outcome would take off a node, in place of the chosen one."""
-        return self.chosen[guest].added_load.get(node, 0) - outcome.added_load.get(node, 0)
+    def pays(self, guest: Guest) -> bool:
+        """Return whether a guest moves for its own gain."""
+        outcome = self.chosen[guest]
+        return outcome.action is Action.MOVE and rules.pays(guest, outcome, self.settings)
 
-    def memory_shed(self, guest: Guest, outcome: Outcome, node: int) -> float:
-        """Return the MiB that an outcome would take off a node, in place of the chosen one."""
-        return self.chosen[guest].added_mib.get(node, 0) - outcome.added_mib.get(node, 0)
+    def _cost(self, guest: Guest) -> tuple[bool, float, float]:
+        outcome = self.chosen[guest]
+        loss = round(-guest.gain(outcome) * guest.instance.cpu_demand, 9)
+        return outcome.action is Action.RELEASE, loss, outcome.copied_mib
 
-    def uses(self, guest: Guest, node: int) -> bool:
-        """Return whether the guest may have threads or pages on a node, as the draft stands."""
-        instance, outcome = guest.instance, self.chosen[guest]
-        runs_on = outcome.cpu_nodes or instance.run_share
-        return node in runs_on or node in (outcome.memory_nodes or instance.resident_mib)
+    def _serving_nobody(self, unpaid: Sequence[Guest]) -> list[Guest]:
+        """Return the unpaid moves that only hold each other in place."""
+        changes = self.changes()
+        idle = {g for g in unpaid if g in changes and not self.relieved_by(changes[g])}
+        serving = changes.keys() - idle
+        wanted: set[int] = set()
+        while serving:
+            wanted.update(*(nodes_entered(changes[guest]) for guest in serving))
+            serving = {guest for guest in idle if wanted & nodes_left(changes[guest])}
+            idle -= serving
+        return [guest for guest in unpaid if guest in idle]
 
-    def _busiest(self, outcome: Outcome) -> float:
-        return max((self.room.load[n] for n in outcome.cpu_nodes), default=0)
+    def _hold_arrivals_to_rule_2(self) -> None:
+        """Drop the allowance to end as full as it began from each node that a move adds to."""
+        max_load, min_free_mib = dict(self.room.max_load), dict(self.room.min_free_mib)
+        for outcome in self.changes().values():
+            for n, added in outcome.added_load.items():
+                if added > EPSILON and outcome.action is Action.MOVE:
+                    max_load[n] = self.settings.fill_limit
+            for n in outcome.memory_nodes:
+                min_free_mib[n] = self.settings.keep_free * self.snapshot.nodes[n].memory_mib
+        self.room.max_load, self.room.min_free_mib = max_load, min_free_mib
+
+
+def nodes_entered(outcome: Outcome) -> set[int]:
+    """Return the nodes that an outcome adds load or memory to."""
+    changes = *outcome.added_load.items(), *outcome.added_mib.items()
+    return {n for n, added in changes if added > EPSILON}
+
+
+def nodes_left(outcome: Outcome) -> set[int]:
+    """Return the nodes that an outcome takes load or memory from."""
+    changes = *outcome.added_load.items(), *outcome.added_mib.items()
+    return {n for n, added in changes if added < -EPSILON}

@@ -1,60 +1,116 @@
 """Why each guest moves or stays, in words that an operator can act on."""
 
+from collections.abc import Mapping, Sequence
+
 from vnuioa_agent.model.idlist import name_nodes
 from vnuioa_agent.model.plan import Action, Outcome
-from vnuioa_agent.policies.affinity.choices import gains_enough, pays
-from vnuioa_agent.policies.affinity.draft import Draft
-from vnuioa_agent.policies.affinity.search import nodes_left, relieved_nodes
+from vnuioa_agent.model.room import EPSILON
+from vnuioa_agent.policies.affinity import rules
+from vnuioa_agent.policies.affinity.board import Option
+from vnuioa_agent.policies.affinity.draft import Draft, nodes_left
+from vnuioa_agent.policies.affinity.menus import Menus
 from vnuioa_agent.policies.guest import Guest
 
 
-def explain(draft: Draft, guest: Guest) -> str:
-    """Return the reason for the outcome that the finished draft gives a guest."""
-    outcome = draft.chosen[guest]
-    return _why_it_stays(draft, guest) if outcome is guest.stay else _why_it_moves(draft, guest)
+class Reasons:
+    """Explains a finished draft."""
 
+    def __init__(self, draft: Draft, menus: Menus) -> None:
+        self._draft, self._settings = draft, draft.settings
+        self._menus: Mapping[Guest, Sequence[Option]] = dict(
+            zip(menus.guests, menus.options, strict=True)
+        )
+        # For each node, the guest that gains most of those that add to its load, or its memory.
+        self._takes_cpus: dict[int, Guest] = {}
+        self._takes_memory: dict[int, Guest] = {}
+        changes = draft.changes()
+        for guest in sorted(changes, key=lambda g: g.gain(changes[g]) * g.instance.cpu_demand):
+            outcome = changes[guest]
+            self._takes_cpus.update((n, guest) for n, by in outcome.added_load.items() if by > 0)
+            self._takes_memory.update(dict.fromkeys(outcome.memory_nodes, guest))
 
-def _why_it_moves(draft: Draft, guest: Guest) -> str:
-    outcome = draft.chosen[guest]
-    if relieved := relieved_nodes(draft, outcome):
-        node = max(relieved, key=lambda n: draft.snapshot.nodes[n].load)
-        reason = f"node {node} is at {draft.snapshot.nodes[node].load:.0%} load"
-        if outcome.action is Action.RELEASE or outcome in draft.choices(guest).widened:
-            return f"{reason}, and {guest.fixed or 'no other has room for all of this guest'}"
-        return reason
-    if not pays(guest, outcome, draft.settings):
+    def of(self, guest: Guest) -> str:
+        """Return the reason for a guest's outcome."""
+        outcome = self._draft.chosen[guest]
+        if outcome is not guest.stay:
+            return self._why_it_moves(guest, outcome)
+        if guest.fixed:
+            return guest.fixed
+        return self._why_it_stays(guest) + self._unrelieved(guest)
+
+    def _why_it_moves(self, guest: Guest, outcome: Outcome) -> str:
+        nodes = self._draft.snapshot.nodes
+        if relieved := self._draft.relieved_by(outcome):
+            reason = f"node {relieved[0]} is at {nodes[relieved[0]].load:.0%} load"
+            widened = set() < set(guest.instance.confined_to) < set(outcome.cpu_nodes)
+            if outcome.action is Action.RELEASE or widened:
+                return f"{reason}, and {guest.fixed or 'no other has room for all of this guest'}"
+            return reason
+        if not self._draft.pays(guest):
+            return self._room_made(guest, outcome)
+        before, after = guest.stay.locality, outcome.locality
+        nearer_nic = (after.a_n or 0) + (after.a_b or 0) > (before.a_n or 0) + (before.a_b or 0)
+        return "gets closer to its " + ("NIC" if guest.nic_weight and nearer_nic else "memory")
+
+    def _room_made(self, guest: Guest, outcome: Outcome) -> str:
+        """Name the node that could not take the guest back, and who needs the room there."""
+        room = self._draft.room
+        for node, takers, what in (
+            (room.short_of_cpu(guest.stay, outcome), self._takes_cpus, "room"),
+            (room.short_of_memory(guest.stay, outcome), self._takes_memory, "room in memory"),
+        ):
+            if node is not None and node in takers:
+                taker = takers[node].instance
+                return f"makes {what} on node {node} for {taker.name or taker.uuid}"
         return f"makes room on {name_nodes(nodes_left(outcome))}"
-    before, after = guest.stay.locality, outcome.locality
-    nearer_nic = (after.a_n or 0) + (after.a_b or 0) > (before.a_n or 0) + (before.a_b or 0)
-    return "gets closer to its " + ("NIC" if guest.nic_weight and nearer_nic else "memory")
 
+    def _why_it_stays(self, guest: Guest) -> str:
+        settings = self._settings
+        if 1 - guest.stay.locality.score < settings.min_gain:
+            unknown = guest.io_intensive and not guest.instance.device_share
+            return "beside its memory; its NIC's node is unknown" if unknown else "well placed"
+        if (menu := self._menus.get(guest)) is None:
+            return "this host has more wide guests than one plan can weigh, and others are busier"
+        best = max((o for o in menu if not o.parted), key=lambda o: (round(o.gain, 9), o.worth))
+        if rules.gains_enough(best.gain, settings):
+            return self._obstacle(guest, guest.moved(best.cpu_nodes, best.memory_nodes))
+        if guest.pages_fixed:
+            return guest.pages_fixed
+        cpus = sum(node.cpus for node in self._draft.snapshot.nodes.values())
+        if cpus < max(guest.instance.vcpus, guest.instance.cpu_demand / settings.fill_limit):
+            return "no set of nodes has the CPUs that it needs"
+        return f"no move that keeps it as near its memory gains it {settings.min_gain:g} of score"
 
-def _why_it_stays(draft: Draft, guest: Guest) -> str:
-    settings = draft.settings
-    if guest.fixed:
-        return guest.fixed
-    if 1 - guest.stay.locality.score < settings.min_gain:
-        unknown = guest.io_intensive and not guest.instance.device_share
-        return "beside its memory; its NIC's node is unknown" if unknown else "well placed"
-    choices = draft.choices(guest)
-    if not choices.whole and not choices.parted:
-        return "no set of nodes has the CPUs that it needs"
-    if better := [o for o in choices.whole if gains_enough(guest, o, settings)]:
-        return _obstacle(draft, guest, better[0])
-    if guest.pages_fixed:
-        return guest.pages_fixed
-    if any(gains_enough(guest, outcome, settings) for outcome in choices.parted):
-        return "getting closer to its NIC would part it from its memory"
-    return f"no move gains it {settings.min_gain:g} of score"
+    def _obstacle(self, guest: Guest, wanted: Outcome) -> str:
+        room, settings = self._draft.room, self._settings
+        better = f"better on {name_nodes(wanted.cpu_nodes)}"
+        if not rules.pays(guest, wanted, settings):
+            return f"{better}, but it is too idle for a move to pay"
+        if (node := room.short_of_cpu(wanted)) is not None:
+            load = room.load[node] + wanted.added_load[node]
+            limit = f"over the limit of {settings.fill_limit:.0%}"
+            return f"{better}, but node {node} would reach {load:.0%} load, {limit}"
+        if (node := room.short_of_memory(wanted)) is not None:
+            short_mib = room.min_free_mib[node] - room.free_mib[node] + wanted.added_mib[node]
+            return (
+                f"{better}, but node {node} has too little free memory: "
+                f"{max(1, short_mib):.0f} MiB short of keeping {settings.keep_free:.0%} free"
+            )
+        for node in wanted.cpu_nodes:
+            if room.load[node] > settings.overload + EPSILON:
+                return f"{better}, but no guest is confined to a node at {room.load[node]:.0%} load"
+        return f"{better}, which has room only once other guests have moved"
 
-
-def _obstacle(draft: Draft, guest: Guest, wanted: Outcome) -> str:
-    if not pays(guest, wanted, draft.settings):
-        return "it is too idle for a move to pay"
-    better = f"better on {name_nodes(wanted.cpu_nodes)}"
-    if (node := draft.room.short_of_cpu(wanted)) is not None:
-        load = draft.room.load[node] + wanted.added_load[node]
-        return f"{better}, but node {node} would reach {load:.0%} load"
-    if (node := draft.room.short_of_memory(wanted)) is not None:
-        return f"{better}, but node {node} has too little free memory"
-    return f"{better}, which the next plan can give it"
+    def _unrelieved(self, guest: Guest) -> str:
+        """Say so if the guest is left on a node that is still overloaded."""
+        load = self._draft.room.load
+        for node in self._draft.overloaded:
+            if node in guest.instance.run_share and load[node] > self._settings.overload + EPSILON:
+                idle = not rules.worth_its_relief(
+                    guest.instance.run_share[node] * guest.instance.cpu_demand, 0, self._settings
+                )
+                why = (
+                    "it is too idle to relieve it" if idle else "no other node can take this guest"
+                )
+                return f"; node {node} stays at {load[node]:.0%} load, but {why}"
+        return ""

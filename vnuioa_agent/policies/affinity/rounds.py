@@ -1,0 +1,147 @@
+"""Planning until planning again changes nothing.
+
+No bounded search is sure to find the best plan, and a plan's result has other limits and other
+gains than the snapshot had. So the only sure test of a plan is to plan its result. What that
+finds is folded into the plan, which must still keep the rules as seen from the snapshot.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from vnuioa_agent.model import fit
+from vnuioa_agent.model.affinity import shares
+from vnuioa_agent.model.plan import Action, Outcome, gathered
+from vnuioa_agent.model.room import EPSILON
+from vnuioa_agent.model.settings import Settings
+from vnuioa_agent.model.snapshot import Instance, Snapshot
+from vnuioa_agent.policies.affinity import letting_out, ordering, rules, search
+from vnuioa_agent.policies.affinity.draft import Draft
+from vnuioa_agent.policies.affinity.menus import Menus
+from vnuioa_agent.policies.guest import Guest
+
+MAX_ROUNDS = 8
+MAX_ATTEMPTS = 4
+# A host with many guests gets fewer rounds: this many guests, counted once in each.
+MAX_GUEST_ROUNDS = 1500
+
+
+def settle(snapshot: Snapshot, guests: Sequence[Guest], settings: Settings) -> tuple[Draft, Menus]:
+    """Return the plan, and the options that the guests had."""
+    draft, menus = _round(snapshot, guests, settings)
+    if rules.is_live(settings):
+        # The agent makes a few of the moves and plans again, so it has rounds of its own.
+        if ordering.can_be_made_in_turn(draft):
+            return draft, menus
+        return _round(snapshot, guests, settings, reuse_memory=False)
+
+    seen = [_summary(draft)]
+    for _ in range(min(MAX_ROUNDS, MAX_GUEST_ROUNDS // max(1, len(guests))) - 1):
+        if not draft.changes():
+            break
+        after, later = _result(draft)
+        second, _ = _round(after, list(later), settings)
+        if not second.changes():
+            break
+        folded = _fold(draft, {later[guest]: step for guest, step in second.changes().items()})
+        if not _keeps_the_rules(folded) or _summary(folded) in seen:
+            break
+        draft = folded
+        seen.append(_summary(draft))
+    return draft, menus
+
+
+def _round(
+    snapshot: Snapshot, guests: Sequence[Guest], settings: Settings, reuse_memory: bool = True
+) -> tuple[Draft, Menus]:
+    menus = Menus(snapshot, guests, settings, reuse_memory)
+    effort = search.LIVE if rules.is_live(settings) else search.LASTING
+    closed: set[int] = set()
+    for _ in range(MAX_ATTEMPTS):
+        board = search.search(menus, closed, effort)
+        moves = {g: o for g, o in zip(menus.guests, board.taken, strict=True) if o.cpu_nodes}
+        draft = Draft(snapshot, guests, settings)
+        for guest, option in moves.items():
+            draft.choose(guest, guest.moved(option.cpu_nodes, option.memory_nodes))
+        letting_out.let_out(draft)
+        draft.prune()
+        # A guest confined to a node that ends overloaded would only have to be let out again.
+        crowded = {n for n, load in draft.room.load.items() if load > settings.overload + EPSILON}
+        if all(crowded.isdisjoint(option.cpu_nodes) for option in moves.values()):
+            break
+        closed |= crowded
+    return draft, menus
+
+
+def _result(draft: Draft) -> tuple[Snapshot, dict[Guest, Guest]]:
+    """Return the host once the draft is carried out, and for each of its guests the one it was."""
+    room = draft.room
+    nodes = {
+        n: dataclasses.replace(node, load=room.load[n], free_mib=room.free_mib[n])
+        for n, node in draft.snapshot.nodes.items()
+    }
+    instances = tuple(_placed(guest, outcome) for guest, outcome in draft.chosen.items())
+    after = dataclasses.replace(draft.snapshot, nodes=nodes, instances=instances)
+    later = {}
+    for guest, instance in zip(draft.chosen, instances, strict=True):
+        stay = Outcome(Action.STAY, (), (), draft.chosen[guest].locality, {}, {}, 0)
+        later[dataclasses.replace(guest, snapshot=after, instance=instance, stay=stay)] = guest
+    return after, later
+
+
+def _placed(guest: Guest, outcome: Outcome) -> Instance:
+    instance = guest.instance
+    if outcome is guest.stay:
+        return instance
+    resident, accesses = instance.resident_mib, instance.access_share
+    if outcome.memory_nodes:
+        resident = gathered(resident, outcome.memory_nodes)
+        accesses = accesses and gathered(accesses, outcome.memory_nodes)
+    return dataclasses.replace(
+        instance,
+        run_share=shares({n: guest.snapshot.nodes[n].cpus for n in outcome.cpu_nodes}),
+        resident_mib=resident,
+        access_share=accesses,
+        confined_to=outcome.cpu_nodes if outcome.action is Action.MOVE else (),
+    )
+
+
+def _fold(draft: Draft, steps: Mapping[Guest, Outcome]) -> Draft:
+    """Return a draft that goes straight to where the steps take the guests after this one."""
+    folded = Draft(draft.snapshot, list(draft.chosen), draft.settings)
+    for guest, outcome in draft.chosen.items():
+        if (step := steps.get(guest)) is None:
+            folded.choose(guest, outcome)
+        elif step.action is Action.RELEASE:
+            folded.choose(guest, guest.released() if guest.releasable else guest.stay)
+        else:
+            moved = guest.moved(step.cpu_nodes, step.memory_nodes or outcome.memory_nodes)
+            folded.choose(guest, moved if moved.added_load or moved.added_mib else guest.stay)
+    folded.prune()
+    return folded
+
+
+def _keeps_the_rules(draft: Draft) -> bool:
+    """Check rules 2, 4 and 5, which two plans can each keep and still break together."""
+    nodes, room = draft.snapshot.nodes, draft.room
+    load = dict(room.load)
+    for guest, outcome in draft.changes().items():
+        instance, relieves = guest.instance, draft.relieved_by(outcome)
+        if rules.is_parted(guest, outcome.locality.a_m) and not relieves:
+            return False
+        if outcome.action is Action.RELEASE:
+            for n, added in outcome.added_load.items():
+                load[n] -= max(0.0, added)
+            continue
+        cpus = [nodes[n].cpus for n in outcome.cpu_nodes]
+        needed = fit.cpus_needed(instance.vcpus, instance.cpu_demand, draft.settings.fill_limit)
+        if sum(cpus) - min(cpus) >= needed and not (relieves and guest.releasable):
+            return False
+    return all(
+        load[n] <= max(room.max_load[n], node.load) + EPSILON
+        and room.free_mib[n] >= room.min_free_mib[n] - EPSILON
+        for n, node in nodes.items()
+    )
+
+
+def _summary(draft: Draft) -> list[object]:
+    return [(o.action, o.cpu_nodes, o.memory_nodes) for o in draft.chosen.values()]
