@@ -36,6 +36,7 @@ function configure_vnuioa_agent {
     sudo install -d -o "$STACK_USER" "$VNUIOA_CONF_DIR"
     install -m 600 /dev/null "$VNUIOA_CONF"
     iniset "$VNUIOA_CONF" DEFAULT mode "$VNUIOA_MODE"
+    iniset "$VNUIOA_CONF" DEFAULT user "$STACK_USER"
     iniset "$VNUIOA_CONF" DEFAULT policy "$VNUIOA_POLICY"
     iniset "$VNUIOA_CONF" hardware nics "$VNUIOA_NICS"
     iniset "$VNUIOA_CONF" nova config_files "$NOVA_CPU_CONF"
@@ -47,7 +48,7 @@ function configure_vnuioa_agent {
 }
 
 function start_vnuioa_agent {
-    # As root, to write guests' cgroups, and so with no bytecode left in the stack user's checkout.
+    # It starts as root to fork its helper, and so with no bytecode left in the stack user's checkout.
     run_process vnuioa-agent "$(get_python_exec_prefix)/vnuioa-agent --config-file $VNUIOA_CONF" \
         root root PYTHONDONTWRITEBYTECODE=1
 }

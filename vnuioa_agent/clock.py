@@ -14,6 +14,10 @@ class Clock:
         """Return seconds since some fixed moment."""
         return time.monotonic()
 
+    def epoch_s(self) -> float:
+        """Return the time of day, for what outlasts this process."""
+        return time.time()
+
     def sleep(self, seconds: float) -> None:
         """Wait this long, or until the agent is stopping."""
         self.stopping.wait(seconds)

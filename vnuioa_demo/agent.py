@@ -1,9 +1,13 @@
 """The real agent, set up for a simulated host."""
 
-from collections.abc import Mapping
+import getpass
+from collections.abc import Callable, Mapping
 
+from vnuioa_agent.cmd.machine import build_machine
 from vnuioa_agent.cmd.wiring import build_agent
 from vnuioa_agent.conf import load
+from vnuioa_agent.model.move import MoveResult
+from vnuioa_agent.privsep.guests import GuestControl
 from vnuioa_agent.service.agent import Agent
 from vnuioa_demo.host import SimulatedHost
 
@@ -11,7 +15,7 @@ from vnuioa_demo.host import SimulatedHost
 def configuration(host: SimulatedHost, mode: str, placement_url: str | None) -> str:
     """Return vnuioa.conf for a simulated host."""
     sections: dict[str, Mapping[str, object]] = {
-        "DEFAULT": {"mode": mode, "host": host.name},
+        "DEFAULT": {"mode": mode, "host": host.name, "user": getpass.getuser()},
         "hardware": {"root": host.tree.root},
     }
     if placement_url:
@@ -28,13 +32,21 @@ def placement_options(url: str) -> dict[str, str]:
 
 
 def start_agent(
-    host: SimulatedHost, mode: str, placement_url: str | None = None, more_conf: str = ""
+    host: SimulatedHost,
+    mode: str,
+    placement_url: str | None = None,
+    more_conf: str = "",
+    on_result: Callable[[MoveResult], None] | None = None,
 ) -> Agent:
     """Build an agent from a configuration file, as the daemon does, and take its first reading."""
     path = "etc/vnuioa/vnuioa.conf"
     host.tree.write(path, configuration(host, mode, placement_url) + more_conf)
     conf = load.agent_conf([str(host.tree.root / path)])
-    agent = build_agent(conf, host, lambda: host, host.clock)
+    machine = build_machine(conf)
+    control = GuestControl(machine.root, machine.protected, lambda: host)
+    agent = build_agent(conf, machine, host, control, host.clock)
+    if on_result:
+        agent.enforcer.on_result = on_result
     agent.cycle()
     return agent
 

@@ -41,7 +41,10 @@ def nova_xml(
 
 @dataclasses.dataclass
 class SimulatedGuest:
-    """`vcpu_on` holds each vCPU's CPU, and `huge_page_on` the node of each 2 MiB of RAM."""
+    """`vcpu_on` holds each vCPU's CPU, and `huge_page_on` the node of each 2 MiB of RAM.
+
+    `other_wait` is a share of the time that it waits for CPUs although its node has some idle.
+    """
 
     domain: Domain
     pid: int
@@ -53,11 +56,14 @@ class SimulatedGuest:
     requests: float = 0.0
     cpu_s: float = 0.0
     packets: float = 0.0
+    wait_s: float = 0.0
+    other_wait: float = 0.0
+    cpuset: frozenset[int] = frozenset()
 
     @property
     def cgroup(self) -> str:
         """Its cgroup's path, as libvirt names it under systemd-machined."""
-        return f"machine.slice/machine-qemu\\x2d{self.pid}.scope/libvirt"
+        return f"machine.slice/machine-qemu\\x2d{self.pid}\\x2dguest.scope/libvirt"
 
     def resident_mib(self) -> dict[int, int]:
         """Return its RAM on each node."""

@@ -1,13 +1,14 @@
 """A simulated compute host, which stands in for the kernel and libvirt under a real agent.
 
-Its kernel starts a guest on one node and leaves it there unless its cpuset says otherwise. A real
-kernel also balances load, and with NUMA balancing on it pulls memory toward the vCPUs.
+Its kernel starts a guest on one node and leaves it there until its cpuset changes. A real kernel
+also balances load all the time, and with NUMA balancing on it pulls memory toward the vCPUs.
 """
 
 import dataclasses
 import itertools
+import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from vnuioa_agent.clock import Clock
@@ -34,7 +35,14 @@ class Hardware:
 class SimulatedClock(Clock):
     """Time that passes only when someone sleeps."""
 
-    seconds = 0.0
+    def __init__(self) -> None:
+        super().__init__()
+        self.seconds = 0.0
+        self._began = time.time()
+
+    def epoch_s(self) -> float:
+        """Return the simulated time of day."""
+        return self._began + self.seconds
 
     def now(self) -> float:
         """Return the simulated time."""
@@ -59,6 +67,7 @@ class SimulatedHost:
         self.cpus = [range(n * size, (n + 1) * size) for n in range(len(hardware.distance))]
         self._busy_s = [0.0] * size * len(self.cpus)
         self._counted_until = 0.0
+        self._start_listener: Callable[[str, bool], None] = lambda name, started: None
         self._pids = itertools.count(1000, 1000)
         self.tree.write_hardware(self.cpus, hardware.distance, hardware.nics)
         self.tree.write("var/lib/nova/compute_id", self.compute_uuid)
@@ -68,23 +77,26 @@ class SimulatedHost:
     def boot(
         self, xml: str, cpu_demand: float, packets_per_s: float = 0, node: int | None = None
     ) -> SimulatedGuest:
-        """Start a guest with its threads and RAM on one node, by default the least loaded."""
-        if node is None:
-            node = min(range(len(self.cpus)), key=self.load)
+        """Start a guest, as Nova does. Given a node, it starts there before any agent can act."""
         pid = next(self._pids)
         domain = dataclasses.replace(parse_domain(xml), run_id=pid)
-        guest = SimulatedGuest(
-            domain=domain,
-            pid=pid,
-            cpu_demand=cpu_demand,
-            packets_per_s=packets_per_s,
-            vcpu_on=list(itertools.islice(itertools.cycle(self.cpus[node]), domain.vcpus)),
-            huge_page_on=[node] * (domain.memory_mib // HUGE_PAGE_MIB),
-        )
-        self.guests[guest.pid] = guest
+        home = min(range(len(self.cpus)), key=self.load) if node is None else node
+        vcpu_on = list(itertools.islice(itertools.cycle(self.cpus[home]), domain.vcpus))
+        guest = SimulatedGuest(domain, pid, cpu_demand, packets_per_s, vcpu_on, huge_page_on=[])
+        self.tree.write_definition(domain.name, xml)
+        self.tree.write_status(guest, xml)
         self.tree.add_guest(guest)
+        self.guests[guest.pid] = guest
+        if node is None:
+            self._start_listener(domain.name, False)
+            self._follow_cpuset(guest)
+        homes = itertools.cycle(self.nodes_of(guest))
+        guest.huge_page_on = list(itertools.islice(homes, domain.memory_mib // HUGE_PAGE_MIB))
+        self.tree.write_residence(guest)
         self._write_memory()
         self._write_packets()
+        if node is None:
+            self._start_listener(domain.name, True)
         return guest
 
     def destroy(self, guest: SimulatedGuest) -> None:
@@ -98,17 +110,19 @@ class SimulatedHost:
         elapsed_s = self.clock.now() - self._counted_until
         self._counted_until = self.clock.now()
         for guest in self.guests.values():
-            allowed = self.tree.cpuset(guest)
-            if allowed and not allowed.issuperset(guest.vcpu_on):
-                # One CPU from each node in turn, so that a wide guest spreads evenly.
-                order = sorted(allowed, key=lambda cpu: (cpu % self.hardware.cpus_per_node, cpu))
-                guest.vcpu_on = list(itertools.islice(itertools.cycle(order), len(guest.vcpu_on)))
+            self._follow_cpuset(guest)
+        demand = [self._demand(n) for n in range(len(self.cpus))]
+        for guest in self.guests.values():
+            busiest = max(demand[n] for n in self.nodes_of(guest))
+            # Those that want more CPUs than there are take turns.
+            queued = guest.cpu_demand / len(guest.vcpu_on) * (1 - 1 / max(1, busiest))
+            guest.wait_s += (queued + guest.other_wait) * elapsed_s
             guest.cpu_s += guest.cpu_demand * elapsed_s
             guest.packets += guest.packets_per_s * elapsed_s
             guest.requests += guest.requests_per_s * elapsed_s
             self.tree.write_counters(guest)
         for n, cpus in enumerate(self.cpus):
-            busy_s = self.load(n) * elapsed_s
+            busy_s = min(1.0, demand[n]) * elapsed_s
             for cpu in cpus:
                 self._busy_s[cpu] += busy_s
         self._write_packets()
@@ -116,13 +130,7 @@ class SimulatedHost:
 
     def load(self, node: int) -> float:
         """Return the share of a node's CPU time that its guests take."""
-        demand = sum(
-            guest.cpu_demand / len(guest.vcpu_on)
-            for guest in self.guests.values()
-            for cpu in guest.vcpu_on
-            if cpu in self.cpus[node]
-        )
-        return min(1.0, demand / self.hardware.cpus_per_node)
+        return min(1.0, self._demand(node))
 
     def nodes_of(self, guest: SimulatedGuest) -> list[int]:
         """Return the nodes that a guest's vCPUs are on."""
@@ -146,6 +154,10 @@ class SimulatedHost:
                 return domain
         raise Refused("it is gone")
 
+    def on_start(self, listener: Callable[[str, bool], None]) -> None:
+        """Tell one agent of starting guests. It always wins its race here."""
+        self._start_listener = listener
+
     def locate(self, pid: int, addresses: Sequence[int]) -> Sequence[int]:
         """Return each page's node."""
         guest = self.guests[pid]
@@ -158,6 +170,22 @@ class SimulatedHost:
             guest.huge_page_on[index] = node
         self.tree.write_residence(guest)
         self._write_memory()
+
+    def _demand(self, node: int) -> float:
+        cpus = self.cpus[node]
+        guests = self.guests.values()
+        wanted = sum(g.cpu_demand / len(g.vcpu_on) for g in guests for c in g.vcpu_on if c in cpus)
+        return wanted / len(cpus)
+
+    def _follow_cpuset(self, guest: SimulatedGuest) -> None:
+        """Spread a guest's threads evenly over a new cpuset's nodes, the least loaded first."""
+        allowed = self.tree.cpuset(guest)
+        if allowed and allowed != guest.cpuset:
+            size, vcpus = self.hardware.cpus_per_node, len(guest.vcpu_on)
+            guest.cpuset, guest.vcpu_on = allowed, []
+            load = [self._demand(n) for n in range(len(self.cpus))]
+            order = sorted(allowed, key=lambda cpu: (cpu % size, load[cpu // size], cpu))
+            guest.vcpu_on = list(itertools.islice(itertools.cycle(order), vcpus))
 
     def _write_packets(self) -> None:
         guests = self.guests.values()

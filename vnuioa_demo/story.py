@@ -108,7 +108,6 @@ def _overload(cloud: _Cloud) -> dict[str, Any]:
     """Make the guests on the first guest's node run flat out, and watch the agent respond."""
     host, first = cloud.booted[_BOOTS[0][0]]
     enforcer = cloud.agents[host.name].enforcer
-    assert enforcer is not None
     results: list[MoveResult] = []
     enforcer.on_result = results.append
     host.run(enforcer.pacer.cooldown_s)

@@ -52,9 +52,19 @@ class Tree:
         text = "\n".join(f"Node {node} {line}" for line in lines)
         self.write(f"sys/devices/system/node/node{node}/meminfo", text)
 
+    def write_definition(self, name: str, xml: str) -> None:
+        """Write what libvirt keeps of a defined domain."""
+        self.write(f"etc/libvirt/qemu/{name}.xml", xml.replace(' id="1"', "", 1))
+
+    def write_status(self, guest: SimulatedGuest, xml: str) -> None:
+        """Write what libvirt keeps of a started domain."""
+        running = xml.replace(' id="1"', f' id="{guest.pid}"', 1)
+        status = f'<domstatus pid="{guest.pid}">{running}</domstatus>'
+        self.write(f"run/libvirt/qemu/{guest.domain.name}.xml", status)
+
     def add_guest(self, guest: SimulatedGuest) -> None:
         """Write what libvirt and the kernel make when a guest starts."""
-        end = RAM_START + (len(guest.huge_page_on) * HUGE_PAGE_MIB << 20)
+        end = RAM_START + (guest.domain.memory_mib // HUGE_PAGE_MIB * HUGE_PAGE_MIB << 20)
         self.write(f"run/libvirt/qemu/{guest.domain.name}.pid", guest.pid)
         self.write(f"proc/{guest.pid}/cmdline", f"qemu-system-x86_64\0-uuid\0{guest.domain.uuid}\0")
         self.write(f"proc/{guest.pid}/cgroup", f"0::/{guest.cgroup}/emulator")
@@ -69,6 +79,7 @@ class Tree:
 
     def remove_guest(self, guest: SimulatedGuest) -> None:
         """Remove what vanishes when a guest ends."""
+        (self.root / f"run/libvirt/qemu/{guest.domain.name}.xml").unlink()
         for directory in (f"proc/{guest.pid}", f"sys/fs/cgroup/{guest.cgroup}"):
             # The kernel's files stop answering, even for a reader that holds them open.
             for path in (self.root / directory).rglob("*"):
@@ -77,13 +88,14 @@ class Tree:
             shutil.rmtree(self.root / directory)
 
     def write_counters(self, guest: SimulatedGuest) -> None:
-        """Write a guest's CPU time and its vCPUs' CPUs."""
+        """Write a guest's CPU time, and where its vCPUs are and how long they have waited."""
         pid = guest.pid
         self.write(f"sys/fs/cgroup/{guest.cgroup}/cpu.stat", f"usage_usec {guest.cpu_s * 1e6:.0f}")
         self.write(f"proc/{pid}/stat", _stat(pid, "qemu-system-x86", guest.cpu_s, guest.vcpu_on[0]))
         for vcpu, cpu in enumerate(guest.vcpu_on):
             tid, cpu_s = pid + 1 + vcpu, guest.cpu_s / len(guest.vcpu_on)
             self.write(f"proc/{pid}/task/{tid}/stat", _stat(tid, f"CPU {vcpu}/KVM", cpu_s, cpu))
+            self.write(f"proc/{pid}/task/{tid}/schedstat", f"0 {guest.wait_s * 1e9:.0f} 0")
 
     def write_packets(self, packets: Mapping[str, float]) -> None:
         """Write /proc/net/dev."""

@@ -6,6 +6,10 @@ from vnuioa_demo.guest import nova_xml
 from vnuioa_demo.host import FOUR_SOCKET_RING, Hardware, SimulatedHost
 
 TRAFFIC = 20_000
+ALL_CPUS, NIC_CPUS = set(range(16)), set(range(4))
+IO_FLAVOR = {"vnuioa:workload": "io"}
+# 4 MiB a second, so that a copy of 128 MiB needs several cycles.
+SLOW_COPY = "[moves]\ncopy_rate = 4\n"
 PINNED = '<numatune><memory mode="strict" nodeset="{}"/></numatune>'
 
 
@@ -22,10 +26,22 @@ class SimulatedTestCase(support.TestCase):
     def boot(self, node, name="guest", demand=1.0, io=0, vcpus=2, mib=128, specs=None, xml=""):
         return self.host.boot(nova_xml(name, vcpus, mib, specs or {}, xml), demand, io, node)
 
-    def start(self, mode="enforce", conf=""):
-        self.agent = start_agent(self.host, mode, more_conf=conf)
-        if self.agent.enforcer:
-            self.agent.enforcer.on_result = self.results.append
+    def start(self, mode="enforce", conf="", smoothing_s=30):
+        """Start an agent. Unless told otherwise it smooths briefly, to move at the third cycle."""
+        more = f"[moves]\nsmoothing = {smoothing_s}\n{conf}"
+        self.agent = start_agent(self.host, mode, more_conf=more, on_result=self.results.append)
+        self.addCleanup(self.agent.enforcer.journal.close)
+
+    def moved_guest(self, name="guest", conf="", **how):
+        """Start an agent, and return a guest that it has moved from node 2 to its NIC's."""
+        guest = self.boot(2, name, io=TRAFFIC, **how)
+        self.start(conf=conf)
+        self.cycles(4)
+        self.assertEqual(NIC_CPUS, self.tree.cpuset(guest))
+        return guest
+
+    def command(self, *args):
+        return self.vnuioa(*args, "--config-file", self.tree.root / "etc/vnuioa/vnuioa.conf")
 
     def cycles(self, count):
         run_cycles(self.host, self.agent, count)
@@ -36,6 +52,9 @@ class SimulatedTestCase(support.TestCase):
 
     def outcomes(self):
         return [(r.decision.instance.name, r.status.value) for r in self.results]
+
+    def history(self):
+        return [(r.trigger, r.decision.outcome.action, r.status) for r in self.results]
 
     def assert_untouched(self, guest, node):
         self.assertEqual(set(), self.tree.cpuset(guest))

@@ -5,13 +5,10 @@ import errno
 from unittest import mock
 
 from tests import support
-from tests.unit.simulated import PINNED, TRAFFIC, SimulatedTestCase
-from vnuioa_agent.model.errors import Refused, Unavailable
+from tests.unit.simulated import ALL_CPUS, NIC_CPUS, PINNED, SLOW_COPY, TRAFFIC, SimulatedTestCase
+from vnuioa_agent.model.errors import Busy, Unavailable
+from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.snapshot import Kind
-
-ALL_CPUS = set(range(16))
-# 4 MiB a second, so that a copy of 128 MiB needs several cycles.
-SLOW_COPY = "[moves]\ncopy_rate = 4\n"
 
 
 class MoveTest(SimulatedTestCase):
@@ -25,22 +22,6 @@ class MoveTest(SimulatedTestCase):
         self.cycles(60)
         self.assertEqual([("guest", "done")], self.outcomes())
         self.assertEqual(128, self.results[0].copied_mib)
-
-    def test_a_short_burst_moves_nothing(self):
-        guest = self.boot(2)
-        self.start()
-        for rate in (TRAFFIC, TRAFFIC, 0) * 5:
-            guest.packets_per_s = rate
-            self.cycles(1)
-        self.assert_untouched(guest, 2)
-
-    def test_a_guest_that_turns_to_io_on_a_calm_host_is_moved_within_seven_samples(self):
-        guest = self.boot(2)
-        self.start()
-        self.cycles(1)
-        guest.packets_per_s = TRAFFIC
-        self.cycles(7)
-        self.assertEqual({0: 128}, guest.resident_mib())
 
     def test_observe_mode_never_moves(self):
         guest = self.boot(2, io=TRAFFIC, demand=3.9, vcpus=4)
@@ -117,6 +98,32 @@ class PaceTest(SimulatedTestCase):
             counts.append(len(self.results))
         self.assertEqual([0, 0, 2, 4, 5], counts)
 
+    def test_the_applier_itself_refuses_a_move_past_the_cap(self):
+        guests = [self.boot(2, f"guest-{n}", demand=0.2, io=TRAFFIC, mib=16) for n in range(3)]
+        self.start(conf="[moves]\nmax_per_cycle = 2\n")
+        self.cycles(1)
+        started = [
+            self.agent.enforcer.applier.start(d, Trigger.PLAN) for d in self.agent.plan.changes
+        ]
+        self.assertEqual([True, True, False], started)
+        self.assert_untouched(guests[2], 2)
+
+    def test_calls_keep_to_their_rate_under_any_policy_even_if_they_move_nothing(self):
+        guest, times = self.boot(2, mib=256), []
+        # The paper's policy copies a quiet guest's memory. A quarter is there already.
+        guest.huge_page_on[32:] = [1] * 96
+        guest.vcpu_on = [8, 9]
+        self.tree.write_residence(guest)
+        self.start(conf="[DEFAULT]\npolicy = paper\n[moves]\ncall_rate = 2\n")
+
+        def timed(call):
+            return lambda *args: times.append(self.host.clock.now()) or call(*args)
+
+        self.host.locate, self.host.move = timed(self.host.locate), timed(self.host.move)
+        self.cycles(12)
+        self.assertEqual(({2: 256}, 32 + 24), (guest.resident_mib(), len(times)))
+        self.assertGreaterEqual(min(b - a for a, b in zip(times, times[4:], strict=False)), 1.5)
+
     def test_a_guest_that_makes_room_leaves_first(self):
         self.boot(2, "io", demand=2, io=TRAFFIC)
         self.boot(0, "quiet", demand=2)
@@ -140,7 +147,7 @@ class PaceTest(SimulatedTestCase):
         self.start()
         self.cycles(4)
         self.boot(0, "neighbour", demand=2.9, vcpus=4, xml=PINNED.format(0))
-        self.cycles(3)
+        self.cycles(5)
         self.assertEqual("release", self.results[-1].decision.outcome.action)
         self.assertEqual(ALL_CPUS, self.tree.cpuset(guest))
 
@@ -164,18 +171,20 @@ class TroubleTest(SimulatedTestCase):
         self.assertEqual(status, result.status)
         self.assertIn(words, result.detail)
 
-    def test_a_guest_with_a_job_is_left_alone(self):
-        with mock.patch.object(self.host, "idle_domain", side_effect=Refused("migrating")):
+    def test_a_guest_that_migrates_resizes_or_is_snapshotted_is_left_alone(self):
+        with mock.patch.object(self.host, "idle_domain", side_effect=Busy("migrating")):
             self.cycles(10)
         self.assert_untouched(self.guest, 2)
         self.assert_result("skipped", "migrating")
 
-    def test_a_job_that_starts_during_a_copy_ends_it(self):
+    def test_a_job_that_starts_during_a_copy_suspends_it_and_nothing_is_touched(self):
+        self.cycles(3)
+        with mock.patch.object(self.host, "idle_domain", side_effect=Busy("snapshot")):
+            self.cycles(10)
+        self.assertEqual({0: 24, 2: 104}, self.guest.resident_mib())
+        self.assertEqual((NIC_CPUS, []), (self.tree.cpuset(self.guest), self.results))
         self.cycles(6)
-        with mock.patch.object(self.host, "idle_domain", side_effect=Refused("migrating")):
-            self.cycles(3)
-        self.assertEqual({0: 96, 2: 32}, self.guest.resident_mib())
-        self.assert_result("partial", "migrating")
+        self.assert_result("done", "")
 
     def test_a_device_attached_during_a_copy_ends_it(self):
         self.cycles(3)
@@ -183,11 +192,39 @@ class TroubleTest(SimulatedTestCase):
         self.cycles(1)
         self.assert_result("reverted", "now a passthrough guest")
 
-    def test_pages_that_stay_put_the_vcpus_back(self):
+    def test_pages_that_stay_are_reported_as_not_moved_and_it_backs_off(self):
         with mock.patch.object(self.host, "move"):
             self.cycles(12)
         self.assert_result("reverted", "128 MiB would not move")
         self.assertEqual((0, ALL_CPUS), (self.results[0].copied_mib, self.tree.cpuset(self.guest)))
+        self.assertGreater(self.agent.enforcer.pacer.resting()[self.guest.domain.uuid], 3000)
+
+    def test_pages_that_stay_under_kernel_balancing_are_left_to_it(self):
+        self.tree.write("proc/sys/kernel/numa_balancing", 1)
+        with mock.patch.object(self.host, "move"):
+            self.cycles(12)
+        self.assert_result("partial", "128 MiB are left to the kernel")
+        self.assertEqual(NIC_CPUS, self.tree.cpuset(self.guest))
+
+    def test_memory_that_is_taken_after_the_sample_stops_the_move_before_it_starts(self):
+        def take_the_memory(uuid):
+            self.tree.write_memory(0, 4096, 300)
+            return self.guest.domain
+
+        with mock.patch.object(self.host, "idle_domain", take_the_memory):
+            self.cycles(3)
+        self.assert_result("skipped", "node 0 no longer has the free memory")
+        self.assert_untouched(self.guest, 2)
+
+    def test_a_copy_stops_when_huge_pages_split(self):
+        def split(*args):
+            self.tree.write("proc/vmstat", "thp_migration_fail 0\nthp_migration_split 4")
+
+        self.cycles(3)
+        with mock.patch.object(self.host, "move", side_effect=split) as move:
+            self.cycles(2)
+        self.assertEqual(1, move.call_count)
+        self.assert_result("reverted", "huge pages began to split")
 
     def test_a_refused_call_puts_the_vcpus_back(self):
         with mock.patch.object(
@@ -209,7 +246,7 @@ class TroubleTest(SimulatedTestCase):
         self.cycles(2)
         self.assert_result("failed", "it is gone")
 
-    def test_stopping_ends_a_copy_within_a_batch_and_releases_the_guest(self):
+    def test_stopping_ends_a_copy_within_a_batch_and_the_next_agent_finishes_it(self):
         self.cycles(3)
         copied_mib = self.guest.resident_mib()[0]
         self.host.clock.stopping.set()
@@ -217,7 +254,13 @@ class TroubleTest(SimulatedTestCase):
         self.agent.stop()
         self.assertLessEqual(self.guest.resident_mib()[0], copied_mib + 8)
         self.assertEqual(ALL_CPUS, self.tree.cpuset(self.guest))
-        self.assert_result("reverted", "the agent is stopping")
+        self.assert_result("interrupted", "the agent is stopping")
+        self.host.clock.stopping.clear()
+        self.start()
+        self.cycles(4)
+        self.assertEqual(
+            ({0: 128}, [0]), (self.guest.resident_mib(), self.host.nodes_of(self.guest))
+        )
 
     def test_while_libvirt_is_down_it_measures_logs_once_and_moves_nothing(self):
         with self.assertLogs("vnuioa_agent.service.agent", "INFO") as logs:

@@ -6,11 +6,14 @@ import mmap
 import os
 import unittest
 from pathlib import Path
+from unittest import mock
 
 from tests.unit.simulated import SimulatedTestCase
 from vnuioa_agent.applier.copy import Copy
-from vnuioa_agent.host.pages import Libnuma, stray_batches
+from vnuioa_agent.host.pages import Libnuma, batches, move_strays, stray_spans
 from vnuioa_agent.host.process import Process
+from vnuioa_agent.host.protected import Protected
+from vnuioa_agent.privsep.guests import GuestControl
 
 ABSENT_NODE = 1000
 
@@ -28,15 +31,14 @@ class KernelTest(unittest.TestCase):
             self.skipTest(f"this kernel or its sandbox does not offer move_pages: {error}")
 
     def test_the_scan_finds_touched_pages_on_other_nodes_and_no_others(self):
-        found = {
-            page
-            for batch in stray_batches(self.process, self.mover, [ABSENT_NODE])
-            for page in batch
-        }
+        spans = stray_spans(self.process, [ABSENT_NODE])
+        with mock.patch.object(self.mover, "move") as move:
+            for batch in batches(spans):
+                move_strays(self.mover, os.getpid(), batch, [ABSENT_NODE], ABSENT_NODE)
+        found = {page for call in move.call_args_list for page in call.args[1]}
         self.assertIn(self.touched, found)
         self.assertNotIn(self.untouched, found)
-        everywhere = list(self.process.resident_mib())
-        self.assertFalse(any(stray_batches(self.process, self.mover, everywhere)))
+        self.assertEqual([], stray_spans(self.process, list(self.process.resident_mib())))
 
     def test_the_kernels_error_is_kept(self):
         with self.assertRaises(OSError) as raised:
@@ -49,7 +51,15 @@ class CopyTest(SimulatedTestCase):
         guest = self.boot(2, mib=160)
         guest.huge_page_on[:16] = [1] * 16
         self.tree.write_residence(guest)
-        copy = Copy(Process.of(self.tree.root, guest.domain), self.host, (0, 1))
+        protected = Protected(self.tree.root)
+        control = GuestControl(self.tree.root, protected, lambda: self.host)
+        copy = Copy(self.tree.root, protected, control, guest.domain, (0, 1))
         batches_mib = list(iter(lambda: copy.step(lambda node: 4096), None))
         self.assertEqual({0: 64, 1: 32 + 64}, guest.resident_mib())
         self.assertEqual(8, max(batches_mib))
+
+    def test_small_mappings_share_a_batch_and_no_huge_page_is_cut(self):
+        spans = [(1, 2), (3, 5), (13, 27)]
+        in_bytes = [(low << 20, high << 20) for low, high in spans]
+        found = [[(low >> 20, high >> 20) for low, high in batch] for batch in batches(in_bytes)]
+        self.assertEqual([[(1, 2), (3, 5), (13, 16)], [(16, 24)], [(24, 27)]], found)

@@ -1,45 +1,69 @@
 """One guest's memory on its way to other nodes."""
 
 from collections.abc import Callable
+from pathlib import Path
 
-from vnuioa_agent.host.pages import BATCH_MIB, PAGE_MIB, PageMover, stray_batches
+from vnuioa_agent.host.domain import Domain
+from vnuioa_agent.host.pages import BATCH_MIB, batches
 from vnuioa_agent.host.process import Process
+from vnuioa_agent.host.protected import Protected
+from vnuioa_agent.host.usage import read_huge_page_splits
 from vnuioa_agent.model.errors import Refused
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.idlist import name_nodes
+from vnuioa_agent.privsep.guests import GuestControl
+
+# The kernel counts splits for the whole host, so a single one may be someone else's.
+_MAX_SPLITS = 1
 
 
 class Copy:
     """A copy that advances one batch at a time, so that it can pause between any two."""
 
-    def __init__(self, process: Process, mover: PageMover, nodes: Nodes) -> None:
-        self._process = process
-        self._mover = mover
-        self._batches = stray_batches(process, mover, nodes)
+    def __init__(
+        self, root: Path, protected: Protected, control: GuestControl, domain: Domain, nodes: Nodes
+    ) -> None:
+        self._root = root
+        self._protected = protected
+        self._control = control
+        self._name = domain.name
+        self._process = Process.of(root, domain.name, domain.uuid)
+        self._nodes = nodes
+        self._batches = batches(control.stray_spans(domain.name, nodes))
         self._sent_mib = dict.fromkeys(nodes, 0.0)
+        self._splits = 0
         self.total_mib = self.stray_mib()
 
     @property
-    def sent_mib(self) -> float:
-        """The MiB that the kernel has been asked to move."""
-        return sum(self._sent_mib.values())
+    def share_left(self) -> float:
+        """The share of the copy that the kernel has yet to be asked for."""
+        return max(0.0, 1 - sum(self._sent_mib.values()) / self.total_mib) if self.total_mib else 0
 
     def stray_mib(self) -> float:
         """Read from the kernel how much of the guest's memory is still on other nodes."""
-        resident = self._process.resident_mib()
-        return sum(mib for node, mib in resident.items() if node not in self._sent_mib)
+        self._check_same_run()
+        resident = self._protected.resident_mib(self._name)
+        return sum(mib for node, mib in resident.items() if node not in self._nodes)
 
     def step(self, spare_mib: Callable[[int], float]) -> float | None:
         """Move one batch and return its MiB, or None at the end. Raise Refused to give up."""
+        self._check_same_run()
+        batch = next(self._batches, None)
+        if batch is None:
+            return None
+        if self._splits > _MAX_SPLITS:
+            raise Refused(f"huge pages began to split on their way to {name_nodes(self._nodes)}")
+        with_room = [node for node in self._nodes if spare_mib(node) >= BATCH_MIB]
+        if not with_room:
+            raise Refused(f"{name_nodes(self._nodes)} ran short of free memory")
+        node = min(with_room, key=self._sent_mib.__getitem__)
+        splits = read_huge_page_splits(self._root)
+        mib = self._control.move(self._name, batch, self._nodes, node)
+        self._splits += read_huge_page_splits(self._root) - splits
+        self._sent_mib[node] += mib
+        return mib
+
+    def _check_same_run(self) -> None:
+        """After a hard reboot the name is the same, and nothing else is."""
         if not self._process.alive():
             raise Refused("it is gone")
-        batch = next(self._batches, None)
-        if not batch:
-            return None if batch is None else 0.0
-        with_room = [node for node in self._sent_mib if spare_mib(node) >= BATCH_MIB]
-        if not with_room:
-            raise Refused(f"{name_nodes(self._sent_mib)} ran short of free memory")
-        node = min(with_room, key=self._sent_mib.__getitem__)
-        self._mover.move(self._process.pid, batch, node)
-        self._sent_mib[node] += len(batch) * PAGE_MIB
-        return len(batch) * PAGE_MIB

@@ -1,20 +1,25 @@
 """`vnuioa-agent`, the daemon."""
 
+import dataclasses
+import functools
 import importlib.metadata
 import logging
+import os
 import sys
 import warnings
 
 from oslo_config import cfg
 from oslo_log import log
-from oslo_service import backend
 
 from vnuioa_agent.clock import Clock
-from vnuioa_agent.cmd.machine import allow_many_open_files
+from vnuioa_agent.cmd.machine import allow_many_open_files, build_machine
 from vnuioa_agent.conf import load, options
 from vnuioa_agent.host.hypervisor import Libvirt
 from vnuioa_agent.host.pages import Libnuma
 from vnuioa_agent.model.errors import Error, one_line
+from vnuioa_agent.privsep import drop, helper
+from vnuioa_agent.privsep.guests import GuestControl
+from vnuioa_agent.state.lock import lock_host
 
 LOG = logging.getLogger(__name__)
 
@@ -22,6 +27,7 @@ LOG = logging.getLogger(__name__)
 _QUIET_LIBRARIES = [
     "keystoneauth=ERROR",
     "oslo.service=ERROR",
+    "oslo_privsep=WARNING",
     "oslo_service=ERROR",
     "stevedore=CRITICAL",
 ]
@@ -29,13 +35,6 @@ _QUIET_LIBRARIES = [
 
 def main() -> int:
     """Run until told to stop."""
-    # Beside Nova, the oslo libraries find eventlet and import it, with pages of warnings.
-    with warnings.catch_warnings(action="ignore"):
-        # This must come before the import of any part of oslo.service that depends on it.
-        backend.init_backend(backend.BackendType.THREADING)
-        from vnuioa_agent.cmd.wiring import build_agent
-        from vnuioa_agent.service.daemon import Daemon
-
     version = importlib.metadata.version("vnuioa")
     conf = cfg.ConfigOpts()
     options.register_opts(conf)
@@ -45,12 +44,35 @@ def main() -> int:
         load.parse(conf, sys.argv[1:], project="vnuioa", version=version)
         log.setup(conf, "vnuioa")
         allow_many_open_files()
-        agent = build_agent(conf, Libvirt(conf.libvirt.connection_uri), Libnuma, Clock())
+        machine = build_machine(conf)
+        lock_host(machine.root)
+        mover = functools.cache(Libnuma)
+        if conf.mode == "enforce":
+            mover()
+        control = GuestControl(machine.root, machine.protected, mover)
+        if os.geteuid() == 0:
+            protected, control = helper.start(machine.protected, control)
+            machine = dataclasses.replace(machine, reader=protected)
+            drop.become(conf.user, machine.state_directory)
+
+        # Only now, so that the helper holds neither these libraries nor their memory. Beside Nova
+        # they find eventlet and import it, with pages of warnings.
+        with warnings.catch_warnings(action="ignore"):
+            from oslo_service import backend
+
+            # This must come before the import of any part of oslo.service that depends on it.
+            backend.init_backend(backend.BackendType.THREADING)
+            from vnuioa_agent.cmd.wiring import build_agent
+            from vnuioa_agent.service.daemon import Daemon
+        agent = build_agent(conf, machine, Libvirt(conf.libvirt.connection_uri), control, Clock())
     except (Error, OSError, log.LogConfigError) as error:
         print(f"vnuioa-agent: {one_line(error)}", file=sys.stderr)
         return 1
 
-    mode = "enforce" if agent.enforcer else "observe"
+    mode = "enforce" if agent.enforcer.gate.enforce else "observe"
     LOG.info("vnuioa-agent %s is starting in %s mode, with policy %s", version, mode, conf.policy)
-    Daemon(agent).run()
+    Daemon(agent, must_end=helper.died).run()
+    if helper.died():
+        LOG.error("The privileged helper has ended, so the agent must be started again")
+        return 1
     return 0

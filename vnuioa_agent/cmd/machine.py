@@ -7,8 +7,10 @@ from typing import Any
 from oslo_config import cfg
 
 from vnuioa_agent.conf.neutron import read_physnet_links
-from vnuioa_agent.conf.nova import NovaFacts, read_nova_facts
+from vnuioa_agent.conf.nova import NovaFiles
 from vnuioa_agent.host.machine import Machine
+from vnuioa_agent.host.protected import Protected
+from vnuioa_agent.host.scope import Scope, Selection
 
 
 def add_config_argument(parser: Any) -> Any:
@@ -23,19 +25,16 @@ def add_config_argument(parser: Any) -> Any:
 
 
 def allow_many_open_files() -> None:
-    """The sampler keeps a file open for each vCPU, and three more for each guest."""
+    """The sampler keeps two files open for each vCPU, and three more for each guest."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
-def nova_facts(conf: cfg.ConfigOpts) -> NovaFacts:
-    """Read nova-compute's configuration."""
-    return read_nova_facts(Path(conf.hardware.root), conf.nova.config_files)
-
-
 def build_machine(conf: cfg.ConfigOpts) -> Machine:
-    """Describe the host, without reading it yet."""
-    hardware = conf.hardware
+    """Describe the host. Of its files, only Nova's and Neutron's are read yet."""
+    hardware, guests = conf.hardware, conf.guests
+    nova = NovaFiles(Path(hardware.root), conf.nova.config_files)
+    nova.read()
     return Machine(
         root=Path(hardware.root),
         latency_file=Path(hardware.latency_file) if hardware.latency_file else None,
@@ -44,5 +43,9 @@ def build_machine(conf: cfg.ConfigOpts) -> Machine:
         nic_physnets=hardware.nic_physnets,
         physnet_links=tuple(read_physnet_links(Path(hardware.root))),
         use_probe=hardware.probe,
-        nova_cpus=nova_facts(conf).cpus,
+        scope=Scope(
+            Selection.of(guests.include_instances, guests.include_projects, guests.include_flavors),
+            Selection.of(guests.exclude_instances, guests.exclude_projects, guests.exclude_flavors),
+        ),
+        reader=Protected(Path(hardware.root), nova.read),
     )

@@ -30,7 +30,7 @@ class Probe(DocumentCommand):
         domains = Libvirt(conf.libvirt.connection_uri).domains()
         topology, _ = Fabric(machine).read(domains, 0)
         latency = probe.probe(
-            machine.root, topology, floating_cpus(topology, machine.nova_cpus, domains)
+            machine.root, topology, floating_cpus(topology, machine.protected.nova().cpus, domains)
         )
         store.save(machine.probe_file, topology, latency)
         return {

@@ -3,8 +3,6 @@
 import functools
 import importlib.metadata
 import logging
-import socket
-from collections.abc import Callable
 from pathlib import Path
 
 import oslo_messaging
@@ -12,35 +10,36 @@ import oslo_messaging.opts
 from keystoneauth1 import exceptions, loading
 from oslo_config import cfg
 
-from vnuioa_agent.applier.applier import Applier
 from vnuioa_agent.clock import Clock
-from vnuioa_agent.cmd.machine import build_machine, nova_facts
+from vnuioa_agent.cmd.enforcing import build_enforcer
 from vnuioa_agent.conf import load
 from vnuioa_agent.host.cgroup import has_cpuset_controller
 from vnuioa_agent.host.hypervisor import Hypervisor
-from vnuioa_agent.host.pages import PageMover
+from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.policies import POLICIES
+from vnuioa_agent.privsep.guests import GuestControl
 from vnuioa_agent.reporting.identity import find_compute_uuid
 from vnuioa_agent.reporting.notifications import Notifications
 from vnuioa_agent.reporting.placement import Placement, Reporter
 from vnuioa_agent.sampler.host import Sampler
 from vnuioa_agent.service.agent import Agent
-from vnuioa_agent.service.enforcer import Enforcer
-from vnuioa_agent.service.pacing import Pacer
 from vnuioa_agent.service.prober import Prober
 
 LOG = logging.getLogger(__name__)
 
 
 def build_agent(
-    conf: cfg.ConfigOpts, hypervisor: Hypervisor, make_mover: Callable[[], PageMover], clock: Clock
+    conf: cfg.ConfigOpts,
+    machine: Machine,
+    hypervisor: Hypervisor,
+    control: GuestControl,
+    clock: Clock,
 ) -> Agent:
     """Wire up an agent, or raise an Error for options that cannot work. It connects to nothing."""
-    machine = build_machine(conf)
     topology = machine.topology()
     settings = load.settings(conf, live=True)
-    reporter = _reporter(conf, clock)
+    reporter = _reporter(conf, machine, clock)
     notifications = Notifications(_notifier(conf), conf.host)
 
     problems = [
@@ -50,19 +49,16 @@ def build_agent(
     ]
     if reporter is None:
         problems.append("[placement] has no auth_type, so the scheduler gets no report")
-    enforcer = None
+    enforce = False
     if not topology.nodes_trustworthy:
         problems.append("the firmware's nodes overlap, so nothing is moved or reported")
     elif conf.mode == "enforce" and not has_cpuset_controller(machine.root):
         problems.append("only observing: enforcing needs cgroup v2 with the cpuset controller")
-    elif conf.mode == "enforce":
-        moves = conf.moves
-        enforcer = Enforcer(
-            Applier(machine, hypervisor, make_mover(), clock, moves.copy_rate, settings.keep_free),
-            Pacer(clock, moves.settle_samples, moves.cooldown, moves.max_per_cycle),
-            settings,
-            on_result=notifications.moved,
-        )
+    else:
+        enforce = conf.mode == "enforce"
+    enforcer = build_enforcer(
+        conf, machine, hypervisor, control, clock, enforce, notifications.moved
+    )
     for problem in problems:
         LOG.warning("%s", problem)
     return Agent(
@@ -81,7 +77,7 @@ def build_agent(
     )
 
 
-def _reporter(conf: cfg.ConfigOpts, clock: Clock) -> Reporter | None:
+def _reporter(conf: cfg.ConfigOpts, machine: Machine, clock: Clock) -> Reporter | None:
     try:
         auth = loading.load_auth_from_conf_options(conf, "placement")
         if auth is None:
@@ -93,13 +89,8 @@ def _reporter(conf: cfg.ConfigOpts, clock: Clock) -> Reporter | None:
     except (exceptions.ClientException, cfg.Error, TypeError) as error:
         load.check(conf.placement, "placement")  # The auth plugin has added options by now.
         raise BadInput(f"[placement] is not valid: {error}") from None
-    nova = nova_facts(conf)
-
-    def names() -> list[str]:
-        return [name for name in (nova.host, conf.host, socket.getfqdn()) if name]
-
     find = functools.partial(
-        find_compute_uuid, conf.nova.compute_uuid, nova.id_files, names, placement
+        find_compute_uuid, conf.nova.compute_uuid, machine.protected.nova, conf.host, placement
     )
     return Reporter(placement, find, clock, conf.reporting.heartbeat)
 

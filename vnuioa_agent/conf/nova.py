@@ -8,6 +8,7 @@ from oslo_config import cfg
 
 from vnuioa_agent.conf.load import parse
 from vnuioa_agent.host.cpus import NovaCpus
+from vnuioa_agent.host.protected import NovaFacts
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.idlist import parse_ids
 
@@ -21,20 +22,29 @@ _GENERAL = [
 _COMPUTE = [cfg.StrOpt("cpu_shared_set"), cfg.StrOpt("cpu_dedicated_set")]
 
 
-@dataclasses.dataclass(frozen=True)
-class NovaFacts:
-    """`id_files` are the places where Nova looks for its `compute_id`."""
+class NovaFiles:
+    """The named files or, given None, those of the usual ones under `root` that exist."""
 
-    cpus: NovaCpus
-    host: str | None
-    id_files: tuple[Path, ...]
+    def __init__(self, root: Path, names: Sequence[str] | None) -> None:
+        self._root = root
+        self._names = names
+        self._parsed: tuple[object, NovaFacts, list[Path]] | None = None
+
+    def read(self) -> NovaFacts:
+        """Return what they say now. They are parsed again only after a change."""
+        files = [Path(name) for name in self._names or ()]
+        if self._names is None:
+            files = [self._root / name for name in _USUAL_FILES if (self._root / name).exists()]
+        stamps = [(f, f.exists() and (f.stat().st_ctime_ns, f.stat().st_size)) for f in files]
+        if self._parsed is None or self._parsed[0] != stamps:
+            self._parsed = stamps, *_parse(self._root, files)
+        _, facts, id_files = self._parsed
+        found = ((path, path.read_bytes()) for path in id_files if path.exists())
+        return dataclasses.replace(facts, compute_id=next(found, None))
 
 
-def read_nova_facts(root: Path, names: Sequence[str] | None) -> NovaFacts:
-    """Read the named files or, given None, those of the usual ones under `root` that exist."""
-    files = [Path(name) for name in names or ()]
-    if names is None:
-        files = [root / name for name in _USUAL_FILES if (root / name).exists()]
+def _parse(root: Path, files: Sequence[Path]) -> tuple[NovaFacts, list[Path]]:
+    """Also return the places where Nova looks for its `compute_id`."""
     conf = cfg.ConfigOpts()
     conf.register_opts(_GENERAL)
     conf.register_opts(_COMPUTE, "compute")
@@ -53,4 +63,4 @@ def read_nova_facts(root: Path, names: Sequence[str] | None) -> NovaFacts:
     except BadInput as error:
         raise BadInput(f"in Nova's configuration ([nova] config_files): {error}") from None
     directories = [*(path.parent for path in files), root / conf.state_path.lstrip("/")]
-    return NovaFacts(cpus, conf.host, tuple(path / "compute_id" for path in directories))
+    return NovaFacts(cpus, conf.host), [path / "compute_id" for path in directories]

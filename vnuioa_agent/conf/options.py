@@ -33,6 +33,11 @@ GENERAL = [
     ),
     cfg.FloatOpt("sample_interval", default=10, min=0.1, help="Seconds between samples."),
     cfg.StrOpt(
+        "user",
+        default="vnuioa",
+        help="The account that the daemon runs as, once it has started its privileged helper.",
+    ),
+    cfg.StrOpt(
         "host",
         default=socket.gethostname(),
         sample_default="<this host's name>",
@@ -127,22 +132,90 @@ SCORING = [
     _fraction("min_gain", _DEFAULTS.min_gain, "The least gain in score that is worth a move."),
 ]
 
+GUESTS: list[cfg.Opt] = [
+    cfg.ListOpt(f"{verb}_{what}", default=[], help=f"{effect} {named}.")
+    for verb, effect in (
+        ("include", "If any include list is set, manage only the guests on one. This one has"),
+        ("exclude", "Leave these guests alone, whatever else includes them. This list has"),
+    )
+    for what, named in (
+        ("instances", "UUIDs or libvirt's domain names, such as instance-0000002a"),
+        ("projects", "the ids or names of projects"),
+        ("flavors", "the ids or names of flavors"),
+    )
+]
+
 MOVES = [
+    cfg.FloatOpt(
+        "smoothing",
+        default=60,
+        min=0,
+        max=3600,
+        help="Seconds over which load and I/O rate are smoothed. A guest is not moved until it has "
+        "been measured for this long.",
+    ),
     cfg.IntOpt(
         "settle_samples",
         default=3,
         min=1,
-        help="How many plans in a row must want to move a guest before it moves.",
+        help="How many plans in a row must want to move a guest before it moves, and how many "
+        "samples in a row must show that a guest is hurt or starved.",
     ),
     cfg.FloatOpt(
         "cooldown",
         default=300,
         min=0,
-        help="Seconds for which a guest is not moved again. It can still be released.",
+        help="Seconds for which a guest is not moved again. After its second change within a day "
+        "it rests 12 times as long, and after its third 288 times, up to a day. It can still be "
+        "released.",
     ),
-    cfg.IntOpt("max_per_cycle", default=4, min=1, help="The most guests re-pinned in one cycle."),
+    cfg.FloatOpt(
+        "overload_memory",
+        default=3600,
+        min=0,
+        help="Seconds for which a node that was overloaded is not filled again in a lull.",
+    ),
+    cfg.IntOpt(
+        "max_per_cycle", default=4, min=1, help="The most guests that a plan moves in one cycle."
+    ),
     cfg.FloatOpt(
         "copy_rate", default=256, min=1, help="The most MiB a second that are copied on this host."
+    ),
+    cfg.FloatOpt(
+        "call_rate",
+        default=100,
+        min=1,
+        help="The most move_pages calls a second on this host. Each 8 MiB takes two.",
+    ),
+    cfg.FloatOpt(
+        "trial", default=120, min=0, help="Seconds after a move in which it is undone if it hurts."
+    ),
+    cfg.FloatOpt(
+        "harmful_wait",
+        default=0.05,
+        min=0.001,
+        max=1,
+        help="A move has hurt if a vCPU of its guest, or of a new neighbour, waits for a CPU for "
+        "this much more of the time than before.",
+    ),
+    cfg.FloatOpt(
+        "starved_wait",
+        default=0.1,
+        min=0.001,
+        max=1,
+        help="A confined guest is given more CPUs if a vCPU waits for one for this share of the "
+        "time while other CPUs idle.",
+    ),
+    _fraction(
+        "demand_per_vcpu",
+        0.5,
+        "The share of a CPU that each vCPU of a starting guest is taken to use.",
+    ),
+    cfg.BoolOpt(
+        "release_on_stop",
+        default=True,
+        help="Release every guest when the agent stops. If false they stay confined, with nothing "
+        "to let a starved one out, so use that only for a quick restart.",
     ),
     cfg.FloatOpt(
         "payback",
@@ -202,6 +275,7 @@ def _own_groups() -> list[tuple[str | None, list[cfg.Opt]]]:
         ("libvirt", LIBVIRT),
         ("nova", NOVA),
         ("scoring", SCORING),
+        ("guests", GUESTS),
         ("moves", MOVES),
         ("reporting", REPORTING),
         ("placement", placement),

@@ -56,6 +56,15 @@ class Cgroup:
         """Return the CPUs last written here, or None without the cpuset controller."""
         return read_ids(self.directory / "cpuset.cpus")
 
+    def is_of_run(self, run_id: int) -> bool:
+        """Return whether libvirt named it for this run of a domain. systemd escapes the hyphens."""
+        return f"qemu-{run_id}-" in str(self.directory).replace("\\x2d", "-")
+
+    def children_allow(self, cpus: frozenset[int]) -> bool:
+        """Return whether each set that libvirt gave the threads holds all of these CPUs."""
+        children = self.directory.glob("*/cpuset.cpus")
+        return all(cpus <= (read_ids(path) or cpus) for path in children)
+
     def set_cpus(self, cpus: Collection[int]) -> None:
         """Move every thread of the guest at once."""
         (self.directory / "cpuset.cpus").write_text(format_ids(cpus) + "\n")

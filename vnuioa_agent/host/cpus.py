@@ -20,7 +20,7 @@ def floating_cpus(topology: Topology, nova: NovaCpus, domains: Iterable[Domain])
     """Return the host's shared CPUs. Without nova.conf, the sets that Nova gave its guests tell."""
     shared = nova.shared
     if shared is None:
-        cpusets = {domain.cpuset for domain in domains if domain.kind.movable and domain.running}
+        cpusets = {d.cpuset for d in domains if d.managed_by_nova and d.running and not d.pinned}
         shared = frozenset(cpu for cpuset in cpusets for cpu in cpuset or topology.cpus)
     taken = topology.isolated_cpus | topology.polled_cpus | nova.dedicated
     return ((shared or topology.cpus) & topology.cpus) - taken
@@ -34,9 +34,16 @@ def allowed_cpus(domain: Domain, floating: frozenset[int]) -> frozenset[int]:
     return floating & domain.cpuset if domain.cpuset else floating
 
 
-def released_cpus(domain: Domain, topology: Topology) -> frozenset[int]:
+def released_cpus(
+    domain: Domain, present: frozenset[int], isolated: frozenset[int], dedicated: frozenset[int]
+) -> frozenset[int]:
     """Return what to write to let a guest out, since the kernel refuses an empty set.
 
-    A domain's own set is enforced one level down, so for such a domain every CPU is safe.
+    A domain's own set and pins are enforced one level down. A guest that started before some of
+    its CPUs were dedicated does not get those back, unless it would have too few.
     """
-    return topology.cpus if domain.cpuset else topology.cpus - topology.isolated_cpus
+    if domain.pinned:
+        return present
+    as_started = present if domain.cpuset else present - isolated
+    enough = len((domain.cpuset or as_started) - dedicated) >= domain.vcpus
+    return as_started - dedicated if enough else as_started

@@ -26,6 +26,7 @@ _MEMORY_CANNOT_MOVE = (
     "memoryBacking/source[@type='file']",
     "memoryBacking/hugepages",
 )
+_QUOTAS = ("cputune/quota", "cputune/global_quota")
 _REALTIME = ("cputune/vcpusched[@scheduler='fifo']", "cputune/vcpusched[@scheduler='rr']")
 
 
@@ -45,6 +46,7 @@ class Domain:
 
     `interfaces` are the host's links for its virtual ports. `pci_interfaces` are the addresses of
     its SR-IOV ports, and `pci_devices` those of the other devices that it is given whole.
+    `project` and `flavor` hold the id and the name of each, as far as Nova wrote them.
     """
 
     uuid: str
@@ -65,11 +67,19 @@ class Domain:
     pci_devices: tuple[str, ...]
     disks: tuple[Disk, ...]
     pinned: bool
+    project: frozenset[str] = frozenset()
+    flavor: frozenset[str] = frozenset()
+    cpu_capped: bool = False
+    block_job: bool = False
 
 
 def parse_domain(xml: str) -> Domain:
-    """Read the XML that libvirt returns, in which every size is in KiB."""
-    root = ElementTree.fromstring(xml)
+    """Read the XML that libvirt returns."""
+    return domain_of(ElementTree.fromstring(xml))
+
+
+def domain_of(root: ElementTree.Element) -> Domain:
+    """Read a `domain` element as libvirt writes it, with every size in KiB."""
 
     def has(*paths: str) -> bool:
         return any(root.find(path) is not None for path in paths)
@@ -89,6 +99,12 @@ def parse_domain(xml: str) -> Domain:
 
     def addresses(device: str) -> tuple[str, ...]:
         return tuple(map(_pci_address, root.iterfind(f"devices/{device}/source/address")))
+
+    def names(path: str) -> frozenset[str]:
+        found = (element for instance in nova for element in instance.iterfind(path))
+        return frozenset(n.strip() for e in found for n in (*e.attrib.values(), e.text or "")) - {
+            ""
+        }
 
     cpuset = next((vcpu.get("cpuset") for vcpu in root.iterfind("vcpu")), None)
     return Domain(
@@ -111,6 +127,10 @@ def parse_domain(xml: str) -> Domain:
         huge_pages=has("memoryBacking/hugepages"),
         realtime=has(*_REALTIME),
         pinned=has(*_PINNED),
+        project=names("{*}owner/{*}project"),
+        flavor=names("{*}flavor"),
+        cpu_capped=any(int(root.findtext(quota, "0")) > 0 for quota in _QUOTAS),
+        block_job=has("devices/disk/mirror"),
         interfaces=tuple(
             _link(interface)
             for interface in root.iterfind("devices/interface")

@@ -5,11 +5,11 @@ import dataclasses
 import functools
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 from vnuioa_agent.host.domain import Domain, parse_domain
-from vnuioa_agent.model.errors import Error, Refused, Unavailable, one_line
+from vnuioa_agent.model.errors import Busy, Error, Refused, Unavailable, one_line
 
 # The events after which a domain's XML is read again.
 _EVENTS = ("LIFECYCLE", "DEVICE_ADDED", "DEVICE_REMOVED", "TUNABLE", "METADATA_CHANGE")
@@ -39,7 +39,10 @@ class Hypervisor(Protocol):
         """Return the counters of each running domain that has no job in the way, by UUID."""
 
     def idle_domain(self, uuid: str) -> Domain:
-        """Return a domain as it is now. Raise Refused unless it is running and has no job."""
+        """Return a domain as it is now. Raise Busy unless it is running and has no job."""
+
+    def on_start(self, listener: Callable[[str, bool], None]) -> None:
+        """Have this called with a domain's name and false as it is defined, true as it starts."""
 
 
 @functools.cache
@@ -73,6 +76,11 @@ class Libvirt:
         self._changed: set[str] = set()
         self._poll: threading.Thread | None = None
         self._callbacks: list[int] = []
+        self._start_listeners: list[Callable[[str, bool], None]] = []
+
+    def on_start(self, listener: Callable[[str, bool], None]) -> None:
+        """Have this called, in a new thread, as each domain is defined and as it starts."""
+        self._start_listeners.append(listener)
 
     def domains(self) -> list[Domain]:
         """Return every domain, stopped ones included. XML is fetched only after a change."""
@@ -115,17 +123,23 @@ class Libvirt:
         return {handle.UUIDString(): _counters(fields) for handle, fields in list(records)}
 
     def idle_domain(self, uuid: str) -> Domain:
-        """Return a domain as it is now. Raise Refused unless it is running and has no job."""
+        """Return a domain as it is now. Raise Busy unless it is running and has no job."""
         libvirt = self._libvirt
         with self._connected() as connection, self._still_there():
             handle = connection.lookupByUUIDString(uuid)
-            if handle.state()[0] != libvirt.VIR_DOMAIN_RUNNING:
+            state = handle.state()[0]
+            if state == libvirt.VIR_DOMAIN_SHUTOFF:
                 raise Refused("it is not running")
+            if state != libvirt.VIR_DOMAIN_RUNNING:
+                raise Busy("it is not running, but paused or shutting down")
             # controlInfo takes no lock. Asking it first keeps jobInfo from waiting for one.
             busy = handle.controlInfo()[0] != libvirt.VIR_DOMAIN_CONTROL_OK
-            if busy or handle.jobInfo()[0] != libvirt.VIR_DOMAIN_JOB_NONE:
-                raise Refused("libvirt is busy with it, as in a migration or a snapshot")
-            return parse_domain(handle.XMLDesc())
+            if not busy and handle.jobInfo()[0] == libvirt.VIR_DOMAIN_JOB_NONE:
+                domain = parse_domain(handle.XMLDesc())
+                # Nova's live snapshot is a block job, which jobInfo does not show.
+                if not domain.block_job:
+                    return domain
+            raise Busy("libvirt is busy with it, as in a migration or a snapshot")
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator[Any]:
@@ -138,7 +152,7 @@ class Libvirt:
             raise Unavailable(f"libvirt at {self._uri}: {one_line(error)}") from None
 
     def _connect(self) -> None:
-        libvirt, changed = self._libvirt, self._changed
+        libvirt = self._libvirt
         self._known.clear()  # Events were missed while there was no connection.
         self._connection = libvirt.openReadOnly(self._uri)
         with contextlib.suppress(libvirt.libvirtError):  # A driver in this process has none.
@@ -147,10 +161,26 @@ class Libvirt:
             callback = self._connection.domainEventRegisterAny(
                 None,
                 getattr(libvirt, f"VIR_DOMAIN_EVENT_ID_{name}"),
-                lambda _connection, handle, *_: changed.add(handle.UUIDString()),
+                self._on_lifecycle if name == "LIFECYCLE" else self._on_change,
                 None,
             )
             self._callbacks.append(callback)
+
+    def _on_change(self, _connection: Any, handle: Any, *_: object) -> None:
+        self._changed.add(handle.UUIDString())
+
+    def _on_lifecycle(self, connection: Any, handle: Any, event: int, *_: object) -> None:
+        """This runs in libvirt's event loop, so it asks libvirt nothing and waits for nothing."""
+        self._on_change(connection, handle)
+        libvirt = self._libvirt
+        # Nova also defines a running domain again, as when it attaches a volume.
+        defined = event == libvirt.VIR_DOMAIN_EVENT_DEFINED and handle.ID() == -1
+        started = event == libvirt.VIR_DOMAIN_EVENT_STARTED
+        if defined or started:
+            for listener in self._start_listeners:
+                threading.Thread(
+                    target=listener, args=(handle.name(), started), daemon=True
+                ).start()
 
     def _disconnect(self) -> None:
         """Each registered callback holds the connection, which would otherwise never be freed."""

@@ -5,9 +5,10 @@ import functools
 from collections.abc import Mapping
 from pathlib import Path
 
-from vnuioa_agent.host.cpus import NovaCpus
 from vnuioa_agent.host.latency import mlc, store
 from vnuioa_agent.host.paths.netlink import Netlink
+from vnuioa_agent.host.protected import Protected
+from vnuioa_agent.host.scope import Scope
 from vnuioa_agent.host.topology import check_fit, read_topology, with_latency
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.idlist import format_ids
@@ -28,13 +29,24 @@ class Machine:
     nic_nodes: Mapping[str, int] = dataclasses.field(default_factory=dict)
     nic_physnets: Mapping[str, str] = dataclasses.field(default_factory=dict)
     physnet_links: tuple[tuple[str, str], ...] = ()
-    nova_cpus: NovaCpus = dataclasses.field(default_factory=NovaCpus)
     netlink: Netlink = dataclasses.field(default_factory=Netlink)
+    scope: Scope = dataclasses.field(default_factory=Scope)
+    reader: Protected | None = None
+
+    @functools.cached_property
+    def protected(self) -> Protected:
+        """What reads the files that need root: `reader`, or else this process."""
+        return self.reader or Protected(self.root)
+
+    @property
+    def state_directory(self) -> Path:
+        """Where the agent keeps what outlasts it."""
+        return self.root / "var/lib/vnuioa"
 
     @property
     def probe_file(self) -> Path:
         """Where the probe's result is kept."""
-        return self.root / "var/lib/vnuioa/latency.json"
+        return self.state_directory / "latency.json"
 
     def topology(self) -> Topology:
         """Read the hardware as it is now, with the operator's corrections and the best latency."""

@@ -4,8 +4,8 @@ import array
 import ctypes
 import mmap
 import os
-from collections.abc import Iterator, Sequence
-from typing import Protocol
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Protocol, TypeAlias
 
 from vnuioa_agent.host.process import Process
 from vnuioa_agent.model.errors import Error
@@ -15,6 +15,9 @@ BATCH_MIB = 8
 PAGE_MIB = mmap.PAGESIZE / 2**20
 # Never MPOL_MF_MOVE_ALL: that also moves the pages that other guests share.
 _MPOL_MF_MOVE = 1 << 1
+
+# The first address of a range, and the one after its last.
+Span: TypeAlias = tuple[int, int]
 
 
 class PageMover(Protocol):
@@ -59,27 +62,40 @@ class Libnuma:
         return status
 
 
-def stray_batches(process: Process, mover: PageMover, nodes: Sequence[int]) -> Iterator[list[int]]:
-    """Yield the addresses of the guest's own pages that lie on none of the nodes, in batches.
-
-    A batch may be empty, so that the caller regains control often while scanning a large guest.
-    """
-    size = BATCH_MIB << 20
+def stray_spans(process: Process, nodes: Collection[int]) -> list[Span]:
+    """Return the mappings of the guest's own memory that have pages on other nodes."""
     ends = process.mapping_ends()
-    strays: list[int] = []
-    for start, mib_by_node in process.mapped_mib().items():
-        if start not in ends or mib_by_node.keys() <= set(nodes):
-            continue
+    return [
+        (start, ends[start])
+        for start, mib_by_node in process.mapped_mib().items()
+        if start in ends and not mib_by_node.keys() <= set(nodes)
+    ]
+
+
+def batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
+    """Cut and gather ranges into batches. Every move disturbs all CPUs, so small ones share one."""
+    size = BATCH_MIB << 20
+    batch: list[Span] = []
+    room = size
+    for start, end in spans:
         # Aligned, so that a transparent huge page never straddles two batches.
-        for low in range(start - start % size, ends[start], size):
-            pages = range(max(low, start), min(low + size, ends[start]), mmap.PAGESIZE)
-            located = zip(pages, mover.locate(process.pid, pages), strict=True)
-            found = [page for page, node in located if node >= 0 and node not in nodes]
-            # Every move disturbs all CPUs, so the many small mappings share calls.
-            if (len(strays) + len(found)) * mmap.PAGESIZE > size:
-                yield strays
-                strays = found
-            else:
-                strays += found
-                yield []
-    yield strays
+        for aligned in range(start - start % size, end, size):
+            low, high = max(aligned, start), min(aligned + size, end)
+            if high - low > room:
+                yield batch
+                batch, room = [], size
+            batch.append((low, high))
+            room -= high - low
+    if batch:
+        yield batch
+
+
+def move_strays(
+    mover: PageMover, pid: int, batch: Iterable[Span], nodes: Collection[int], target: int
+) -> float:
+    """Send a batch's pages that lie on none of the nodes to the target, and return their MiB."""
+    pages = [page for low, high in batch for page in range(low, high, mmap.PAGESIZE)]
+    located = zip(pages, mover.locate(pid, pages), strict=True)
+    if strays := [page for page, node in located if node >= 0 and node not in nodes]:
+        mover.move(pid, strays, target)
+    return len(strays) * PAGE_MIB

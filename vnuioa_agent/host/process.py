@@ -8,7 +8,6 @@ import re
 from pathlib import Path
 from typing import Self
 
-from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.files import read
 
 GONE = (FileNotFoundError, ProcessLookupError)
@@ -30,6 +29,13 @@ def parse_stat(stat: bytes) -> tuple[float, int, int]:
     return (int(fields[11]) + int(fields[12])) / _TICKS_PER_S, int(fields[19]), int(fields[36])
 
 
+def parse_wait_ns(schedstat: bytes) -> int:
+    """Return how long a task has been ready to run, but waiting for a CPU."""
+    if not schedstat:
+        raise ProcessLookupError("the task has ended")
+    return int(schedstat.split(b" ", 2)[1])
+
+
 def parse_numa_faults(sched: bytes) -> dict[int, float]:
     """Return a task's decaying count of NUMA hinting faults on each node."""
     return {int(n): int(own) + int(shared) for n, own, shared in _NUMA_FAULTS.findall(sched)}
@@ -44,13 +50,18 @@ class Process:
     started: int
 
     @classmethod
-    def of(cls, root: Path, domain: Domain) -> Self:
+    def of(cls, root: Path, name: str, uuid: str) -> Self:
         """Find a domain's process."""
-        pid = read(root / f"run/libvirt/qemu/{domain.name}.pid")
-        directory = root / "proc" / pid
-        if not pid.isdecimal() or domain.uuid not in read(directory / "cmdline").split("\0"):
-            raise ProcessLookupError(f"process {pid} is not {domain.name}")
-        return cls(directory, int(pid), _started(directory))
+        pid = read(root / f"run/libvirt/qemu/{name}.pid")
+        if not pid.isdecimal() or uuid not in read(root / f"proc/{pid}/cmdline").split("\0"):
+            raise ProcessLookupError(f"process {pid} is not {name}")
+        return cls.numbered(root, int(pid))
+
+    @classmethod
+    def numbered(cls, root: Path, pid: int) -> Self:
+        """Return the process that has this id now."""
+        directory = root / f"proc/{pid}"
+        return cls(directory, pid, _started(directory))
 
     def alive(self) -> bool:
         """Return whether the id still names this process."""

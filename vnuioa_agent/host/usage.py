@@ -61,6 +61,14 @@ def read_memory(root: Path, node: int) -> Memory:
     return Memory(kib.get("MemTotal", 0) >> 10, sum(kib.get(name, 0) for name in free) >> 10)
 
 
+def read_huge_page_splits(root: Path) -> int:
+    """Return how many huge pages the kernel has split because it could not move them whole."""
+    found = re.search(
+        r"^thp_migration_split (\d+)", read_optional(root / "proc/vmstat") or "", re.M
+    )
+    return int(found[1]) if found else 0
+
+
 def read_packets(root: Path) -> dict[str, int]:
     """Return the packets that each of the host's links has received and sent, in one read."""
     packets = {}

@@ -17,6 +17,10 @@ class Refused(Error):
     """A move would not be safe, so it is not made."""
 
 
+class Busy(Refused):
+    """A guest must be left alone for now, as while it migrates."""
+
+
 def one_line(cause: object, limit: int = 400) -> str:
     """Return text from elsewhere as one printable line of bounded length."""
     text = " ".join("".join(c if c.isprintable() else " " for c in str(cause)).split())

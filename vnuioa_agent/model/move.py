@@ -1,4 +1,4 @@
-"""How a move ended."""
+"""Why a move was made, and how it ended."""
 
 import dataclasses
 import enum
@@ -6,6 +6,17 @@ from typing import Any
 
 from vnuioa_agent.model.idlist import name_nodes
 from vnuioa_agent.model.plan import Action, Decision
+
+
+class Trigger(enum.StrEnum):
+    """What asked for a change. docs/notifications.md describes each one."""
+
+    PLAN = "plan"
+    BOOT = "boot"
+    UNDO = "undo"
+    STARVED = "starved"
+    RECOVERY = "recovery"
+    UPKEEP = "upkeep"
 
 
 class Status(enum.StrEnum):
@@ -16,6 +27,7 @@ class Status(enum.StrEnum):
     REVERTED = "reverted"
     SKIPPED = "skipped"
     FAILED = "failed"
+    INTERRUPTED = "interrupted"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,11 +39,13 @@ class MoveResult:
     duration_s: float = 0.0
     copied_mib: float = 0.0
     detail: str = ""
+    trigger: Trigger = Trigger.PLAN
 
     def as_json(self) -> dict[str, Any]:
         """Return the decision's fields and the result's together."""
         return {
             **self.decision.as_json(),
+            "trigger": self.trigger.value,
             "status": self.status.value,
             "detail": self.detail,
             "copied_mib": round(self.copied_mib, 1),
@@ -42,6 +56,8 @@ class MoveResult:
         decision, outcome = self.decision, self.decision.outcome
         release = outcome.action is Action.RELEASE
         what = "release" if release else f"move to {name_nodes(outcome.cpu_nodes)}"
+        if self.trigger is Trigger.BOOT:
+            what = f"placing on {name_nodes(outcome.cpu_nodes)}"
         copied = f", {self.copied_mib:.0f} MiB copied" if self.copied_mib else ""
         detail = f" ({self.detail})" if self.detail else ""
         return f"{what} {self.status}{detail}{copied}: {decision.reason}"

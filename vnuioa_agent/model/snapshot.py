@@ -39,6 +39,7 @@ class Instance:
 
     `access_share` is the paper's NC, and is empty where residence has to stand in for it.
     `sources` says where each figure came from, and `untraced` why a port or disk has no known node.
+    `cpu_wait` is the share of the time that its worst vCPU was ready to run but had no CPU.
     """
 
     uuid: str
@@ -58,6 +59,7 @@ class Instance:
     cpi: float | None = None
     sources: Mapping[str, str] = dataclasses.field(default_factory=dict)
     untraced: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    cpu_wait: float | None = None
 
     @property
     def used_memory(self) -> ByNode:
@@ -67,10 +69,11 @@ class Instance:
 
 @dataclasses.dataclass(frozen=True)
 class Snapshot:
-    """A host's nodes and guests."""
+    """A host's nodes and guests. With `numa_balancing`, the kernel draws pages to the vCPUs."""
 
     nodes: Mapping[int, NodeState]
     latency: Latency
     instances: tuple[Instance, ...]
     nodes_trustworthy: bool = True
     latency_source: str = "firmware"
+    numa_balancing: bool = False

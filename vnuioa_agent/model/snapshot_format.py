@@ -57,6 +57,7 @@ def loads(data: bytes) -> Snapshot:
         instances=instances,
         nodes_trustworthy=document.get("nodes_trustworthy", True).of(bool, "true or false"),
         latency_source=document.get("latency_source", "firmware").of(str, "text"),
+        numa_balancing=document.get("numa_balancing", False).of(bool, "true or false"),
     )
 
 
@@ -96,6 +97,7 @@ def _instance(field: "_Field", nodes: Collection[int]) -> Instance:
         workload=field.get("workload", "auto").member(Workload),
         access_share=shares(amounts(field.get("access_share", {}))),
         cpi=None if field.get("cpi", None).value is None else field["cpi"].number(),
+        cpu_wait=None if field.get("cpu_wait", None).value is None else field["cpu_wait"].number(),
         sources=texts(field.get("sources", {})),
         untraced=texts(field.get("untraced", {})),
         realtime=field.get("realtime", False).of(bool, "true or false"),

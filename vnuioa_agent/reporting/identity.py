@@ -1,29 +1,31 @@
 """Finding the UUID of this host's compute node, which Nova owns and we only read."""
 
+import socket
 import uuid
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable
 
+from vnuioa_agent.host.protected import NovaFacts
 from vnuioa_agent.model.errors import BadInput, Unavailable
 from vnuioa_agent.reporting.placement import Placement
 
 
 def find_compute_uuid(
     configured: str | None,
-    id_files: Iterable[Path],
-    host_names: Callable[[], Iterable[str]],
+    read_nova: Callable[[], NovaFacts],
+    host: str,
     placement: Placement,
 ) -> str:
     """Take the option, else Nova's `compute_id` file, else the provider named after the host."""
     if configured:
         return str(uuid.UUID(configured))
-    for path in id_files:
-        if path.exists():
-            try:
-                return str(uuid.UUID(path.read_text(encoding="utf-8-sig").strip()))
-            except ValueError:
-                raise BadInput(f"{path} does not hold a UUID") from None
-    names = list(dict.fromkeys(host_names()))
+    nova = read_nova()
+    if nova.compute_id:
+        path, content = nova.compute_id
+        try:
+            return str(uuid.UUID(content.decode("utf-8-sig").strip()))
+        except ValueError:
+            raise BadInput(f"{path} does not hold a UUID") from None
+    names = list(dict.fromkeys(filter(None, (nova.host, host, socket.getfqdn()))))
     for name in names:
         if found := placement.provider_named(name):
             return found

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from vnuioa_agent.host.domain import Domain
@@ -34,6 +34,17 @@ def _trace(follow: Callable[[_T], Route], start: _T) -> Route:
         return Route(problem=str(error))
 
 
+def pci_io_devices(
+    machine: Machine, topology: Topology, domain: Domain
+) -> Iterator[tuple[PciDevice, Device]]:
+    """Yield the SR-IOV ports, NICs and disk controllers that a guest is given whole."""
+    for address in (*domain.pci_interfaces, *domain.pci_devices):
+        pci = read_pci_device(machine.root, address, topology.nodes)
+        if pci.does_io or address in domain.pci_interfaces:
+            name = pci.parent or address
+            yield pci, Device(name, machine.nic_nodes.get(name, pci.node))
+
+
 class Wiring:
     """The routes, which change rarely. It traces each guest once."""
 
@@ -46,7 +57,9 @@ class Wiring:
         self._network = Network(
             machine.root, topology, switch, machine.netlink, machine.physnet_links, guest_links
         )
-        self._storage = Storage(machine.root, topology.nodes, self._network.toward)
+        self._storage = Storage(
+            machine.root, topology.nodes, self._network.toward, machine.protected.resolve
+        )
         self._named = Route(tuple(map(self._named_device, machine.guest_nics)))
         self.links = self._network.links
         self.functions: dict[str, PciDevice] = {}
@@ -63,13 +76,9 @@ class Wiring:
             )
             for name in domain.interfaces
         ]
-        for address in (*domain.pci_interfaces, *domain.pci_devices):
-            pci = read_pci_device(self._machine.root, address, self._topology.nodes)
-            if pci.does_io or address in domain.pci_interfaces:
-                name = pci.parent or address
-                device = Device(name, self._machine.nic_nodes.get(name, pci.node))
-                channels.append(Channel(address, Route((device,))))
-                self.functions[address] = pci
+        for pci, device in pci_io_devices(self._machine, self._topology, domain):
+            channels.append(Channel(pci.address, Route((device,))))
+            self.functions[pci.address] = pci
         channels += (
             Channel(d.target, _trace(self._storage.of_disk, d), True) for d in domain.disks
         )

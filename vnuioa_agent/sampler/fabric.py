@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.files import read_optional
 from vnuioa_agent.host.machine import Machine
-from vnuioa_agent.host.paths.dpdk import polled_cpus
-from vnuioa_agent.host.paths.ovsdb import Switch, read_switch
+from vnuioa_agent.host.paths.ovsdb import Switch
 from vnuioa_agent.host.usage import read_packets
 from vnuioa_agent.model.errors import Unavailable
 from vnuioa_agent.model.topology import Topology
@@ -50,8 +49,8 @@ class Fabric:
         changed = state != self._traced_for
         if self._traced is None or changed or now >= self._retrace_at:
             self._read_switch()
-            topology = self._machine.topology()
-            topology = dataclasses.replace(topology, polled_cpus=polled_cpus(root, self._switch))
+            polled = self._machine.protected.polled_cpus(self._switch.other_config)
+            topology = dataclasses.replace(self._machine.topology(), polled_cpus=polled)
             self._traced = topology, Wiring(self._machine, topology, self._switch, domains)
             self._traced_for = state
             self._retrace_at = now + (_SETTLE_S if changed else _RETRACE_S)
@@ -65,7 +64,7 @@ class Fabric:
 
     def _read_switch(self) -> None:
         try:
-            self._switch = read_switch(self._machine.root)
+            self._switch = self._machine.protected.switch()
         except Unavailable as error:
             self._switch_outage.failed(error)
         else:

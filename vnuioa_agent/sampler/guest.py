@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
 
 from vnuioa_agent.host.cpus import allowed_cpus
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.hypervisor import Counters
+from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.affinity import ByNode, shares
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.flavor import Workload
@@ -50,9 +50,10 @@ class Surroundings:
 class GuestMeter:
     """Follows one run of one guest from sample to sample."""
 
-    def __init__(self, root: Path, domain: Domain) -> None:
+    def __init__(self, machine: Machine, domain: Domain) -> None:
         self.domain = domain
-        self.kernel = KernelMeter(root, domain)
+        self.kernel = KernelMeter(machine, domain)
+        self.written_cpus: frozenset[int] = frozenset()
         self._disks = Rates()
         self._perf: tuple[int, int] | None = None
         self._cpi: float | None = None
@@ -77,7 +78,8 @@ class GuestMeter:
         """Return the guest since the last call. On the first call it counts as idle and quiet."""
         domain, kernel = self.domain, self.kernel
         cpu_demand = kernel.cpu_demand(now)
-        confined_to = around.confined_to(domain, kernel.written_cpus())
+        self.written_cpus = kernel.written_cpus()
+        confined_to = around.confined_to(domain, self.written_cpus)
         resident_mib = kernel.resident_mib(now, moving)
         access_share = kernel.access_share(now) if around.numa_balancing else {}
         io_per_s, device_share, untraced, uncounted = self._io(around.traffic)
@@ -97,6 +99,8 @@ class GuestMeter:
             resident_mib=resident_mib,
             access_share=access_share,
             cpi=self._cpi,
+            # A guest that has used up its quota waits too, and more CPUs would not help it.
+            cpu_wait=None if domain.cpu_capped else kernel.cpu_wait(now),
             device_share=device_share,
             confined_to=confined_to,
             untraced=untraced,

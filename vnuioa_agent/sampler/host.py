@@ -13,9 +13,10 @@ from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.host.process import GONE
 from vnuioa_agent.host.usage import CpuTicks, mean_load, read_cpu_ticks, read_memory
 from vnuioa_agent.model.affinity import ByNode
-from vnuioa_agent.model.errors import one_line
+from vnuioa_agent.model.errors import Error, Refused, one_line
 from vnuioa_agent.model.snapshot import Instance, NodeState, Snapshot
 from vnuioa_agent.model.topology import Nic, Topology
+from vnuioa_agent.outage import Outage
 from vnuioa_agent.sampler.fabric import Fabric
 from vnuioa_agent.sampler.guest import GuestMeter, Surroundings
 
@@ -27,7 +28,8 @@ class Sample:
     """A snapshot, and what else the report and the applier need from the same moment.
 
     `promised_mib` is the RAM that guests bound to each node have yet to touch.
-    `unconfinable` names the guests that have no cpuset for us to write.
+    `unconfinable` names the guests that have no cpuset for us to write, and `written_cpus` gives
+    what each guest's holds. `domains` are the running ones, measured or not.
     """
 
     snapshot: Snapshot
@@ -37,6 +39,8 @@ class Sample:
     nova_vcpus: int
     promised_mib: ByNode
     unconfinable: frozenset[str]
+    domains: Mapping[str, Domain]
+    written_cpus: Mapping[str, frozenset[int]]
 
 
 class Sampler:
@@ -49,6 +53,8 @@ class Sampler:
         self._ticks: Mapping[int, CpuTicks] = {}
         self._meters: dict[str, GuestMeter] = {}
         self._missing: Mapping[str, int] = {}
+        self._nova_cpus = machine.protected.nova().cpus
+        self._nova_outage = Outage(LOG, "Reading Nova's configuration", "using what it last said")
 
     def sample(
         self,
@@ -58,10 +64,17 @@ class Sampler:
     ) -> Sample:
         """Measure the host and its running guests. `moving` names those lately moved."""
         machine = self._machine
+        try:
+            self._nova_cpus = machine.protected.nova().cpus
+        except (Error, OSError) as error:
+            self._nova_outage.failed(error)
+        else:
+            self._nova_outage.worked()
+        domains = list(map(machine.scope.apply, domains))
         topology, traffic = self.fabric.read(domains, self._clock.now())
         around = Surroundings(
             topology=topology,
-            floating_cpus=floating_cpus(topology, machine.nova_cpus, domains),
+            floating_cpus=floating_cpus(topology, self._nova_cpus, domains),
             traffic=traffic,
             # Bit 0 is balancing between nodes. Bit 1, memory tiering, leaves these figures alone.
             numa_balancing=read_optional(machine.root / "proc/sys/kernel/numa_balancing")
@@ -86,14 +99,17 @@ class Sampler:
                 instances,
                 topology.nodes_trustworthy,
                 topology.latency_source,
+                around.numa_balancing,
             ),
             topology=topology,
             floating_cpus=around.floating_cpus,
             nics=traffic.nics(),
-            nova_vcpus=machine.nova_cpus.reserved
+            nova_vcpus=self._nova_cpus.reserved
             + sum(domain.vcpus for domain in domains if domain.managed_by_nova),
             promised_mib=promised_mib,
             unconfinable=frozenset(u for u, m in self._meters.items() if not m.kernel.confinable),
+            domains={domain.uuid: domain for domain in domains if domain.running},
+            written_cpus={uuid: meter.written_cpus for uuid, meter in self._meters.items()},
         )
 
     def _measure_guests(
@@ -112,12 +128,12 @@ class Sampler:
             try:
                 meter = earlier.get(uuid)
                 if meter is None or not meter.follows(domain):
-                    meter = GuestMeter(self._machine.root, domain)
+                    meter = GuestMeter(self._machine, domain)
                 if uuid in counters:
                     meter.count(counters[uuid], now)
                 instances.append(meter.measure(around, now, uuid in moving))
                 self._meters[uuid] = meter
-            except GONE as error:
+            except (*GONE, Refused) as error:
                 # Once is a guest that is starting or ending. Twice is one that we cannot see.
                 missing[uuid] = self._missing.get(uuid, 0) + 1
                 if missing[uuid] == 2:

@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
+import operator
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from vnuioa_agent.host import cgroup, process
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.files import OpenFile, read
+from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.affinity import ByNode, shares
 from vnuioa_agent.model.idlist import parse_ids
 
@@ -26,12 +27,16 @@ _MIN_FAULTS = 100
 class KernelMeter:
     """One QEMU process. Every method raises one of `process.GONE` once that has ended."""
 
-    def __init__(self, root: Path, domain: Domain) -> None:
-        self._root = root
-        self._process = process.Process.of(root, domain)
+    def __init__(self, machine: Machine, domain: Domain) -> None:
+        self._root = root = machine.root
+        self._read_maps = functools.partial(machine.protected.resident_mib, domain.name)
+        self._process = process.Process.of(root, domain.name, domain.uuid)
         self._group = group = cgroup.Cgroup.of(root, self._process)
         self._threads = self._process.vcpu_threads()
         self._thread_stats = [OpenFile(thread / "stat") for thread in self._threads]
+        schedstats = (thread / "schedstat" for thread in self._threads)
+        self._schedstats = [OpenFile(path, 128) for path in schedstats if path.exists()]
+        self._waited: tuple[float, list[int]] | None = None
         self._cpu_stat = OpenFile(
             group.directory / "cpu.stat" if group else self._process.directory / "stat"
         )
@@ -60,6 +65,14 @@ class KernelMeter:
         cpu_s = cgroup.parse_cpu_s(data) if self._group else process.parse_stat(data)[0]
         (then, earlier_s), self._cpu_s = self._cpu_s or (now, cpu_s), (now, cpu_s)
         return max(0.0, cpu_s - earlier_s) / (now - then) if now > then else 0.0
+
+    def cpu_wait(self, now: float) -> float | None:
+        """Return the share of the time since the last call that its worst vCPU waited for a CPU."""
+        waited_ns = [process.parse_wait_ns(file.read()) for file in self._schedstats]
+        (then, earlier_ns), self._waited = self._waited or (now, []), (now, waited_ns)
+        if now <= then or not waited_ns:
+            return None
+        return min(1.0, max(0, *map(operator.sub, waited_ns, earlier_ns)) / 1e9 / (now - then))
 
     def written_cpus(self) -> frozenset[int]:
         """Return what was last written to the guest's cpuset, which is empty if nothing was."""
@@ -92,7 +105,7 @@ class KernelMeter:
             self._resident = counted
         elif moving or now >= self._maps_due:
             self._maps_due = now + _MAPS_INTERVAL_S
-            self._resident = self._process.resident_mib()
+            self._resident = self._read_maps()
         return self._resident
 
     def access_share(self, now: float) -> ByNode:

@@ -11,6 +11,7 @@ from vnuioa_agent.model.errors import Unavailable, one_line
 from vnuioa_agent.model.plan import History, Plan
 from vnuioa_agent.model.report import GuestSummary, Report, ReportedNic, physnet_key
 from vnuioa_agent.model.settings import Settings
+from vnuioa_agent.model.snapshot import Snapshot
 from vnuioa_agent.outage import Outage
 from vnuioa_agent.policies import Policy
 from vnuioa_agent.reporting.notifications import Notifications
@@ -32,7 +33,7 @@ _CALM_REPLAN_S = 35
 
 @dataclasses.dataclass
 class Agent:
-    """With no enforcer it only observes, and with no reporter it writes nothing to placement."""
+    """With no reporter it writes nothing to placement."""
 
     hypervisor: Hypervisor
     sampler: Sampler
@@ -41,7 +42,7 @@ class Agent:
     settings: Settings
     reporter: Reporter | None
     notifications: Notifications
-    enforcer: Enforcer | None
+    enforcer: Enforcer
     clock: Clock
     interval_s: float
     locality_interval_s: float
@@ -49,50 +50,56 @@ class Agent:
     def __post_init__(self) -> None:
         self.sample: Sample | None = None
         self.plan: Plan | None = None
+        self._planned_from: Snapshot | None = None
         self._domains: list[Domain] = []
+        self._listed = False
         self._libvirt = Outage(LOG, "Listing guests", "measuring the known ones and moving none")
         self._locality_due = self._counters_due = self._replan_due = 0.0
         self._untraced: set[str] = set()
 
     def cycle(self) -> None:
         """Do one round. The first only reads the counters that the second compares with."""
-        first = self.sample is None
+        first, enforcer = self.sample is None, self.enforcer
         sample = self._take_sample()
-        prober = None if self._libvirt.ongoing else self.prober
-        if prober and prober.probe_if_due(sample, self._domains):
+        libvirt_answers = not self._libvirt.ongoing
+        if libvirt_answers and self.prober and self.prober.probe_if_due(sample, self._domains):
             self.sampler.fabric.forget()
             self._take_sample()  # So that the next sample's load leaves the probe out.
             return
+        copy_deadline = self.clock.now() + _COPY_SHARE * self.interval_s
+        if not first:
+            enforcer.trend.add(sample.snapshot)
+        enforcer.protect(sample, guests_known=self._listed)
         if first:
+            enforcer.end_cycle(sample, copy_deadline)
             return
 
         self._tell_of_untraced(sample)
-        enforcer = None if self._libvirt.ongoing else self.enforcer
-        if enforcer:
-            sample = dataclasses.replace(sample, snapshot=enforcer.less_copies(sample.snapshot))
         tell_locality = bool(self.locality_interval_s) and self.clock.now() >= self._locality_due
-        plan = self._plan_for(sample, enforcer, fresh=tell_locality)
+        planned_from, plan = self._plan_for(sample, fresh=tell_locality)
         # The guests come first: a slow placement must not age the sample that we act on.
-        if enforcer:
-            enforcer.enforce(sample, plan, self.clock.now() + _COPY_SHARE * self.interval_s)
+        if libvirt_answers:
+            enforcer.enforce(sample, planned_from, plan)
+        enforcer.end_cycle(sample, copy_deadline)
         if self.reporter and sample.snapshot.nodes_trustworthy:
-            self.reporter.publish(self._report(sample, plan, enforcing=enforcer is not None))
+            enforcing = libvirt_answers and enforcer.enforcing()
+            self.reporter.publish(self._report(sample, plan, enforcing))
         if tell_locality:
             self._locality_due = self.clock.now() + self.locality_interval_s
             self.notifications.measured(plan)
 
     def stop(self) -> None:
         """Release the guests, and tell the scheduler that nothing enforces here now."""
-        if self.enforcer and self.sample:
-            self.enforcer.stop(self._domains, self.sample.topology)
-            if self.reporter and self.plan and self.sample.snapshot.nodes_trustworthy:
-                self.reporter.publish(self._report(self.sample, self.plan, enforcing=False))
+        self.enforcer.stop()
+        sample, plan = self.sample, self.plan
+        if self.enforcer.gate.enforce and self.reporter and sample and plan:
+            self.reporter.publish(self._report(sample, plan, enforcing=False))
         self.notifications.flush(_FLUSH_S)
 
     def _take_sample(self) -> Sample:
         counters: dict[str, Counters] = {}
         try:
-            self._domains = self.hypervisor.domains()
+            self._domains, self._listed = self.hypervisor.domains(), True
             if self.clock.now() >= self._counters_due:
                 counters = self.hypervisor.counters()
                 # The first poll gives no rate yet, so the second follows at the next sample.
@@ -101,29 +108,31 @@ class Agent:
             self._libvirt.failed(error)
         else:
             self._libvirt.worked()
-        moving = self.enforcer.pacer.resting() if self.enforcer else ()
+        moving = self.enforcer.moving()
         self.sample = self.sampler.sample(self._domains, counters, moving)
         return self.sample
 
-    def _plan_for(self, sample: Sample, enforcer: Enforcer | None, fresh: bool) -> Plan:
+    def _plan_for(self, sample: Sample, fresh: bool) -> tuple[Snapshot, Plan]:
         """Plan anew, unless the last plan changed nothing, is recent, and nothing is urgent."""
-        snapshot, earlier = sample.snapshot, self.plan
+        earlier = self.plan
         if (
             earlier
+            and self._planned_from
             and not (fresh or earlier.changes)
             and self.clock.now() < self._replan_due
-            and len(earlier.decisions) == len(snapshot.instances)
-            and all(node.load <= self.settings.overload for node in snapshot.nodes.values())
+            and len(earlier.decisions) == len(sample.snapshot.instances)
+            and not self.enforcer.trend.overloaded()
         ):
-            return earlier
+            return self._planned_from, earlier
         decisions = earlier.decisions if earlier else ()
         history = History(
-            held=enforcer.held(sample) if enforcer else {},
+            held=self.enforcer.held(sample),
             io_intensive=frozenset(d.instance.uuid for d in decisions if d.io_intensive),
         )
-        self.plan = self.policy(snapshot, history, self.settings)
+        self._planned_from = self.enforcer.lasting(sample.snapshot)
+        self.plan = self.policy(self._planned_from, history, self.settings)
         self._replan_due = self.clock.now() + _CALM_REPLAN_S
-        return self.plan
+        return self._planned_from, self.plan
 
     def _tell_of_untraced(self, sample: Sample) -> None:
         """Log each cause once while it lasts, however many guests it affects."""

@@ -3,6 +3,7 @@
 import logging
 import signal
 import threading
+from collections.abc import Callable
 
 from oslo_service import service, systemd
 
@@ -18,14 +19,15 @@ _STOP_WAIT_S = 20
 class Daemon(service.Service):
     """Runs an agent's cycle until stopped, whatever a cycle raises."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, must_end: Callable[[], bool]) -> None:
         super().__init__()
         self._agent = agent
+        self._must_end = must_end
         self._in_cycle = threading.Lock()
         self._outage = Outage(LOG, "The cycle", "trying again each interval")
 
     def run(self) -> None:
-        """Run in this process until SIGTERM or SIGINT.
+        """Run in this process until SIGTERM or SIGINT, or until `must_end` says so.
 
         oslo.service's launchers either fork a worker, which doubles the memory, or in some
         releases handle no signal, which would leave the guests confined.
@@ -56,6 +58,8 @@ class Daemon(service.Service):
 
     def _cycle(self) -> None:
         with self._in_cycle:
+            if self._must_end():
+                self._agent.clock.stopping.set()
             if self._agent.clock.stopping.is_set():
                 return
             try:

@@ -1,93 +1,204 @@
-"""Enforce mode: turning plans into moves, at a safe pace."""
+"""Acting on a sample: first what protects guests, then the plan's moves at a safe pace."""
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable
 
 from vnuioa_agent.applier.applier import Applier
-from vnuioa_agent.host.domain import Domain
+from vnuioa_agent.applier.ground import Ground
+from vnuioa_agent.clock import Clock
 from vnuioa_agent.model.errors import one_line
-from vnuioa_agent.model.move import MoveResult, Status
-from vnuioa_agent.model.plan import Decision, Plan
+from vnuioa_agent.model.move import MoveResult, Status, Trigger
+from vnuioa_agent.model.plan import Action, Decision, Plan
 from vnuioa_agent.model.room import Room
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Snapshot
-from vnuioa_agent.model.topology import Topology
 from vnuioa_agent.sampler.host import Sample
+from vnuioa_agent.service.boots import Boots
+from vnuioa_agent.service.gate import Gate, Stance
+from vnuioa_agent.service.outlook import Outlook, less_copies
 from vnuioa_agent.service.pacing import Pacer, next_changes
+from vnuioa_agent.service.remedies import Remedies
+from vnuioa_agent.service.trend import Trend
+from vnuioa_agent.service.upkeep import Upkeep
+from vnuioa_agent.service.watch import Watch
+from vnuioa_agent.state.journal import Journal
+from vnuioa_agent.state.switches import Switches
 
 LOG = logging.getLogger(__name__)
+
+_BOOTS_WAIT_S = 5
 
 
 @dataclasses.dataclass
 class Enforcer:
-    """Paces an applier, and passes on how each move ended."""
+    """It runs in observe mode too, where all that it does is release the guests that are ours."""
 
     applier: Applier
+    journal: Journal
+    gate: Gate
+    switches: Switches
+    upkeep: Upkeep
+    boots: Boots
+    trend: Trend
+    watch: Watch
     pacer: Pacer
+    clock: Clock
     settings: Settings
+    release_on_stop: bool
     on_result: Callable[[MoveResult], None]
+
+    def __post_init__(self) -> None:
+        self._changed: set[str] = set()
+        self._ended: set[str] = set()
+        for entry in self.journal.found.values():
+            age_s = max(0, self.clock.epoch_s() - entry.epoch_s)
+            if entry.status:
+                self.pacer.note(entry.uuid, entry.trigger, entry.status, age_s)
+
+    def enforcing(self) -> bool:
+        """Return whether guests can be placed and moved."""
+        return self.gate.allows_moves() and self.journal.writable()
+
+    def moving(self) -> set[str]:
+        """Return the guests whose pages we may have moved since the last sample."""
+        moving, self._ended = {*self._ended, *self.applier.copying()}, set()
+        return moving
 
     def held(self, sample: Sample) -> dict[str, str]:
         """Return the guests that may not move now, with why."""
+        if not self.journal.writable():
+            return dict.fromkeys(sample.domains, "the journal cannot be written")
         return {
-            **dict.fromkeys(self.pacer.resting(), "it is resting after a move"),
+            **{
+                uuid: f"it is resting after a move, for {math.ceil(left_s / 60)} min more"
+                for uuid, left_s in self.pacer.resting().items()
+            },
             **dict.fromkeys(self.applier.copying(), "its memory is being copied"),
+            **dict.fromkeys(self.switches.kept_out(), "the operator released it"),
             **dict.fromkeys(sample.unconfinable, "it has no cgroup v2 cpuset"),
         }
 
-    def less_copies(self, snapshot: Snapshot) -> Snapshot:
-        """Return the snapshot without the free memory that unfinished copies are about to take."""
-        copies = self.applier.copying().values()
-        nodes = {
-            n: dataclasses.replace(
-                node, free_mib=max(0, node.free_mib - sum(copy.get(n, 0) for copy in copies))
-            )
-            for n, node in snapshot.nodes.items()
-        }
-        return dataclasses.replace(snapshot, nodes=nodes)
+    def lasting(self, snapshot: Snapshot) -> Snapshot:
+        """Return the state to plan from, less the room that copies and new guests will take."""
+        smoothed = less_copies(self.trend.smoothed(snapshot), self.applier.copying().values())
+        return self.boots.arrivals.counted_in(smoothed)
 
-    def enforce(self, sample: Sample, plan: Plan, copy_deadline: float) -> None:
-        """Start the changes that are due, most urgent first, and copy until the deadline."""
-        room = Room.of(sample.snapshot, self.settings)
+    def protect(self, sample: Sample, guests_known: bool) -> None:
+        """Release, undo and widen as needed. None of this waits for a plan or a cooldown."""
+        snapshot = sample.snapshot
+        self.gate.update()
+        unsampled = self.boots.take_unsampled(sample.domains.values())
+        self.applier.begin_cycle(self._ground(sample))
+        self.watch.add(snapshot)
+        remedies = Remedies(snapshot, self.settings)
+        self._changed = self.upkeep.run(sample, remedies, unsampled) if guests_known else set()
+        if self.gate.stance is Stance.OBSERVE:
+            return
+        for move, reason in self.watch.harmful(snapshot, self.applier.copying()):
+            instance = next(i for i in snapshot.instances if i.uuid == move.instance.uuid)
+            self._remedy(remedies.undo(instance, move, reason), Trigger.UNDO, remedies)
+        starved = [i for i in self.watch.starved(snapshot) if i.kind.movable]
+        # A few at a time, worst first: the others may stop waiting once those have gone.
+        starved.sort(key=lambda i: -(i.cpu_wait or 0) * i.cpu_demand)
+        for instance in starved[: self.applier.caps.moves_per_cycle]:
+            if decision := remedies.more_cpus(instance):
+                self._remedy(decision, Trigger.STARVED, remedies)
+
+    def enforce(self, sample: Sample, planned_from: Snapshot, plan: Plan) -> None:
+        """Start the changes that are due, most urgent first."""
+        # After a remedy, the plan is for a host that no longer is.
+        if self._changed or not self.gate.allows_moves():
+            return
+        room = Room.of(planned_from, self.settings)
+        overloaded = {n for n, load in room.load.items() if load > self.settings.overload}
+        # The last sample may show a rise that the lasting load does not yet.
+        margin = self.settings.overload - self.settings.fill_limit
+        for n, node in sample.snapshot.nodes.items():
+            room.load[n] = max(room.load[n], node.load - margin)
 
         def urgency(decision: Decision) -> tuple[bool, float]:
             outcome = decision.outcome
-            relieves = any(
-                added < 0 and room.load[n] > self.settings.overload
-                for n, added in outcome.added_load.items()
-            )
+            relieves = any(outcome.added_load.get(n, 0) < 0 for n in overloaded)
             gain = outcome.locality.score - decision.before.score
             return relieves, gain * decision.instance.cpu_demand
 
-        waiting = sorted(self.pacer.settled(plan), key=urgency, reverse=True)
-        moves_left = self.pacer.max_moves
-        while changes := next_changes(waiting, room, moves_left):
+        waiting = [d for d in self.pacer.settled(plan) if self.trend.knows(d.instance.uuid)]
+        waiting.sort(key=urgency, reverse=True)
+        while changes := next_changes(waiting, room, self.applier.moves_left):
             for decision in changes:
                 waiting.remove(decision)
-                self.pacer.rest(decision.instance.uuid)
-                if not self.applier.start(decision, sample.topology, sample.floating_cpus):
+                if not self._start(decision, Trigger.PLAN):
                     break  # The rest of a swap has lost its room.
                 room.add(decision.outcome)
-                moves_left -= 1
-        self.applier.copy_until(copy_deadline, sample.promised_mib)
+                if decision.outcome.action is Action.MOVE:
+                    self.watch.begin_trial(decision, sample.snapshot)
+
+    def end_cycle(self, sample: Sample, copy_deadline: float) -> None:
+        """Tell the placing of new guests how the host now stands, and copy until the deadline."""
+        if self.gate.enforce:
+            self.boots.outlook = Outlook(
+                less_copies(sample.snapshot, self.applier.copying().values()),
+                self.trend.copy(),
+                self._ground(sample),
+                tuple(nic.node for nic in sample.nics),
+            )
+        self.applier.copy_until(
+            copy_deadline,
+            lambda uuid: not self.gate.allows_moves() or self.switches.is_kept_out(uuid),
+        )
+        if not self.gate.allows_moves():
+            for uuid in self.switches.kept_out():
+                self.applier.cancel(uuid, "the operator released it")
+            self.applier.give_up("the agent is paused")
         self._pass_on_results()
 
-    def stop(self, domains: Iterable[Domain], topology: Topology) -> None:
-        """Let every guest out: with no agent, nothing would relieve a confined guest's node."""
-        self.applier.cancel_copies("the agent is stopping")
+    def stop(self) -> None:
+        """Let every guest out: with no agent, nothing would relieve a confined guest's node.
+
+        Guests that are kept instead keep their journal entries open, for the next agent to finish.
+        """
+        self.boots.wait_until_idle(_BOOTS_WAIT_S)
+        if self.release_on_stop:
+            for uuid, name in self.journal.confined().items():
+                self.upkeep.let_out(uuid, name, "the agent is stopping")
         self._pass_on_results()
-        for domain in self.applier.release(domains, topology):
-            LOG.info("%s: released, as the agent is stopping", _name(domain.name, domain.uuid))
+        self.journal.close()
+
+    def _remedy(self, decision: Decision, trigger: Trigger, remedies: Remedies) -> None:
+        """Where nothing else may be done, as when paused or with no journal, release the guest."""
+        instance = decision.instance
+        if instance.uuid in self._changed:
+            return
+        release = remedies.decide(instance, decision.reason)
+        is_more = decision.outcome.action is Action.MOVE or decision.outcome.memory_nodes
+        if not (is_more and self.enforcing() and self._start(decision, trigger)):
+            self._start(release, trigger)
+        self.watch.forget(instance.uuid)
+        self._changed.add(instance.uuid)
+
+    def _start(self, decision: Decision, trigger: Trigger) -> bool:
+        if started := self.applier.start(decision, trigger):
+            self.trend.shift(decision.outcome.added_load)
+            self.boots.arrivals.forget(decision.instance.uuid)
+        return started
+
+    def _ground(self, sample: Sample) -> Ground:
+        snapshot = sample.snapshot
+        counted = self.boots.arrivals.counted_in(snapshot).nodes
+        promised_mib = {
+            n: sample.promised_mib[n] + node.free_mib - counted[n].free_mib
+            for n, node in snapshot.nodes.items()
+        }
+        return Ground(sample.topology, sample.floating_cpus, promised_mib, snapshot.numa_balancing)
 
     def _pass_on_results(self) -> None:
-        for result in self.applier.take_results():
+        for result in (*self.boots.take_results(), *self.applier.take_results()):
             instance = result.decision.instance
-            self.pacer.rest(instance.uuid)
-            level = logging.INFO if result.status is Status.DONE else logging.WARNING
-            LOG.log(level, "%s: %s", _name(instance.name, instance.uuid), result)
+            self._ended.add(instance.uuid)
+            self.pacer.note(instance.uuid, result.trigger, result.status)
+            expected = result.status in (Status.DONE, Status.INTERRUPTED)
+            level = logging.INFO if expected else logging.WARNING
+            LOG.log(level, "%s (%s): %s", one_line(instance.name), instance.uuid, result)
             self.on_result(result)
-
-
-def _name(name: str, uuid: str) -> str:
-    return f"{one_line(name)} ({uuid})"

@@ -3,31 +3,46 @@
 import dataclasses
 
 from vnuioa_agent.clock import Clock
+from vnuioa_agent.model.move import Status, Trigger
 from vnuioa_agent.model.plan import Action, Decision, Plan
 from vnuioa_agent.model.room import Room
+
+_DAY_S = 24 * 3600
+# The cooldowns after a guest's first, second and third change within a day, as multiples of the
+# first. A move that has to be followed by another did not help for long.
+_GROWTH = (1, 12, 288)
 
 
 @dataclasses.dataclass
 class Pacer:
-    """Acts only on what several plans in a row want, on a few guests, and on each one rarely."""
+    """Acts only on what several plans in a row want, and on each guest ever more rarely."""
 
     clock: Clock
     settle_samples: int
     cooldown_s: float
-    max_moves: int
     _streaks: dict[str, int] = dataclasses.field(default_factory=dict)
     _resting_until: dict[str, float] = dataclasses.field(default_factory=dict)
+    _changes: list[tuple[float, str]] = dataclasses.field(default_factory=list)
 
-    def resting(self) -> set[str]:
-        """Return the guests that are in their cooldown."""
+    def resting(self) -> dict[str, float]:
+        """Return the guests that are in their cooldown, with the seconds that are left."""
         now = self.clock.now()
         self._resting_until = {uuid: end for uuid, end in self._resting_until.items() if end > now}
-        return set(self._resting_until)
+        return {uuid: end - now for uuid, end in self._resting_until.items()}
 
-    def rest(self, uuid: str) -> None:
-        """Start a guest's cooldown."""
-        self._resting_until[uuid] = self.clock.now() + self.cooldown_s
+    def note(self, uuid: str, trigger: Trigger, status: Status, age_s: float = 0) -> None:
+        """Start the cooldown that follows a change, which may be from before a restart."""
         self._streaks.pop(uuid, None)
+        if trigger in (Trigger.BOOT, Trigger.UPKEEP) or status is Status.INTERRUPTED:
+            return
+        then = self.clock.now() - age_s
+        self._changes = [change for change in self._changes if change[0] > then - _DAY_S]
+        # A move that had to be reverted was two changes, and one that was skipped was none.
+        self._changes += [(then, uuid)] * {Status.REVERTED: 2, Status.SKIPPED: 0}.get(status, 1)
+        count = 1 if status is Status.SKIPPED else sum(u == uuid for _, u in self._changes)
+        grown_s = self.cooldown_s * _GROWTH[min(count, len(_GROWTH)) - 1]
+        end = then + min(grown_s, max(_DAY_S, self.cooldown_s))
+        self._resting_until[uuid] = max(end, self._resting_until.get(uuid, end))
 
     def settled(self, plan: Plan) -> list[Decision]:
         """Note a new plan, and return the changes that have been wanted for long enough."""

@@ -24,8 +24,15 @@ class _Mount:
 class Storage:
     """The host's block devices and mounts at one moment. It remembers what it has traced."""
 
-    def __init__(self, root: Path, nodes: Collection[int], toward: Callable[[str], Route]) -> None:
+    def __init__(
+        self,
+        root: Path,
+        nodes: Collection[int],
+        toward: Callable[[str], Route],
+        resolve: Callable[[str], str],
+    ) -> None:
         self._root = root
+        self._resolve = resolve
         self._nodes = nodes
         self._toward = functools.cache(toward)
         self._of_block = functools.cache(self._trace_block)
@@ -80,10 +87,6 @@ class Storage:
             if _PCI_ADDRESS.fullmatch(part.name):
                 return Route((Device(part.name, device_node(part, self._nodes)),))
         return Route(problem=nowhere)
-
-    def _resolve(self, path: str) -> str:
-        resolved, root = (self._root / path.lstrip("/")).resolve(), self._root.resolve()
-        return f"/{resolved.relative_to(root)}" if resolved.is_relative_to(root) else path
 
     def _mount_of(self, path: str) -> _Mount | None:
         file = PurePosixPath(path)

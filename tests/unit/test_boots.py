@@ -1,0 +1,119 @@
+"""Placing guests as they start, with the real agent over a simulated host."""
+
+from unittest import mock
+
+from tests.unit.simulated import ALL_CPUS, IO_FLAVOR, NIC_CPUS, PINNED, TRAFFIC, SimulatedTestCase
+from vnuioa_demo.guest import nova_xml
+
+FUNCTION = """
+    <devices><interface type="hostdev"><source>
+      <address type="pci" domain="0x0000" bus="0x81" slot="0x00" function="0x1"/>
+    </source></interface></devices>"""
+SRIOV_NODE = 2
+
+
+class BootTest(SimulatedTestCase):
+    def setUp(self):
+        super().setUp()
+        self.tree.write("sys/bus/pci/devices/0000:81:00.1/numa_node", SRIOV_NODE)
+        self.boot(3, "first", demand=0.1)
+
+    def running(self, **how):
+        self.start(**how)
+        self.cycles(3)
+
+    def test_an_io_guest_starts_beside_its_nic_and_is_never_copied(self):
+        self.running()
+        guest = self.boot(None, io=TRAFFIC, specs=IO_FLAVOR)
+        self.cycles(10)
+        self.assertEqual((NIC_CPUS, {0: 128}), (self.tree.cpuset(guest), guest.resident_mib()))
+        self.assertEqual([("boot", "move", "done")], self.history())
+
+    def test_a_quiet_guest_leaves_the_nics_node_free_and_moves_there_if_it_turns_to_io(self):
+        self.running()
+        guest = self.boot(None, io=TRAFFIC)
+        self.assertEqual({1: 128}, guest.resident_mib())
+        self.cycles(7)
+        self.assertEqual({0: 128}, guest.resident_mib())
+
+    def test_boots_that_no_sample_shows_yet_count_for_load(self):
+        self.running()
+        guests = [self.boot(None, f"guest-{n}", demand=0, specs=IO_FLAVOR) for n in range(2)]
+        self.cycles(1)
+        guests += [self.boot(None, f"guest-{n}", demand=0, specs=IO_FLAVOR) for n in (2, 3)]
+        self.assertEqual([[0], [0], [0], [1]], [self.host.nodes_of(guest) for guest in guests])
+
+    def test_boots_that_no_sample_shows_yet_count_for_memory(self):
+        self.running()
+        guests = [self.boot(None, f"guest-{n}", mib=2048, specs=IO_FLAVOR) for n in range(2)]
+        self.assertEqual([{0: 2048}, {1: 2048}], [guest.resident_mib() for guest in guests])
+
+    def test_a_move_that_no_sample_shows_yet_counts(self):
+        self.boot(2, "moved", demand=2.5, vcpus=4, io=TRAFFIC)
+        self.running()
+        self.assertEqual([("moved", "done")], self.outcomes())
+        self.assertEqual({1: 128}, self.boot(None, specs=IO_FLAVOR).resident_mib())
+
+    def test_a_hard_reboot_does_not_find_its_own_last_run_in_the_way(self):
+        self.running()
+        for _ in range(2):
+            guest = self.boot(None, demand=2.9, vcpus=4, mib=2048, specs=IO_FLAVOR)
+            self.assertEqual({0: 2048}, guest.resident_mib())
+            self.cycles(3)
+            self.host.destroy(guest)
+
+    def test_an_sriov_guest_gets_its_functions_node_even_if_floating_guests_must_give_way(self):
+        floating = self.boot(SRIOV_NODE, "floating", demand=2.9, vcpus=4)
+        self.running()
+        guest = self.boot(None, xml=FUNCTION)
+        self.cycles(6)
+        self.assertEqual(({2: 128}, [2]), (guest.resident_mib(), self.host.nodes_of(guest)))
+        self.assertNotIn(2, self.host.nodes_of(floating))
+
+    def test_it_gets_the_nearest_node_if_pinned_guests_fill_that_one(self):
+        self.boot(SRIOV_NODE, "pinned", demand=2.9, vcpus=4, xml=PINNED.format(SRIOV_NODE))
+        self.running()
+        self.assertEqual({1: 128}, self.boot(None, xml=FUNCTION).resident_mib())
+        self.cycles(1)
+        self.assertIn("no room on node 2", self.results[0].decision.reason)
+
+    def test_it_keeps_to_the_domains_own_cpuset(self):
+        self.running()
+        xml = nova_xml("guest", 2, 128, IO_FLAVOR).replace("<vcpu>", '<vcpu cpuset="3,5-6,8-11">')
+        self.assertEqual({5, 6}, self.tree.cpuset(self.host.boot(xml, 1)))
+
+    def test_what_is_not_ours_or_has_no_room_starts_as_it_would_without_us(self):
+        self.running(conf="[guests]\nexclude_instances = listed\n")
+        for guest in (
+            self.boot(None, "pinned", xml=PINNED.format(1)),
+            self.boot(None, "off", specs={"vnuioa:locality": "off"}),
+            self.boot(None, "listed"),
+            self.boot(None, "wide", vcpus=14, demand=0),
+            self.boot(None, "large", mib=4000),
+        ):
+            self.assertEqual(set(), self.tree.cpuset(guest), guest.domain.name)
+
+    def test_observe_mode_places_nothing(self):
+        self.running(mode="observe")
+        self.assertEqual(set(), self.tree.cpuset(self.boot(None, specs=IO_FLAVOR)))
+
+    def test_a_lost_race_is_told_and_the_guest_is_not_held_away_from_its_memory(self):
+        self.running()
+        guest = self.boot(0, xml=FUNCTION)
+        self.agent.enforcer.boots.starting("guest", True)
+        with self.assertLogs("vnuioa_agent", "WARNING") as logs:
+            self.cycles(1)
+        self.assertIn("race with QEMU was lost, and 128 MiB", logs.output[0])
+        self.assertEqual(ALL_CPUS, self.tree.cpuset(guest))
+
+    def test_a_domain_that_never_starts_is_forgotten(self):
+        self.running()
+        self.tree.write_definition("stopped", nova_xml("stopped", 4, 128, IO_FLAVOR))
+        control = self.agent.enforcer.upkeep.pins.control
+        with mock.patch.object(
+            control, "confine_at_start", lambda *a: self.host.clock.sleep(a[-1])
+        ):
+            self.agent.enforcer.boots.starting("stopped", False)
+        self.assertEqual({0: 128}, self.boot(None, vcpus=4, specs=IO_FLAVOR).resident_mib())
+        self.cycles(2)
+        self.assertEqual(["guest"], list(self.agent.enforcer.journal.confined().values()))

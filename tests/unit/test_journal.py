@@ -1,0 +1,170 @@
+"""The journal, and what an agent makes of it after a kill, damage or a full disk."""
+
+import contextlib
+import resource
+import sqlite3
+from unittest import mock
+
+from tests import dying, support
+from tests.unit.simulated import ALL_CPUS, NIC_CPUS, PINNED, TRAFFIC, SimulatedTestCase
+from vnuioa_agent.model.errors import BadInput
+from vnuioa_agent.model.move import Status, Trigger
+from vnuioa_agent.model.plan import Action
+from vnuioa_agent.state import journal
+from vnuioa_agent.state.entry import Entry
+from vnuioa_agent.state.journal import Journal
+
+
+class Killed(BaseException):
+    pass
+
+
+class JournalTestCase(SimulatedTestCase):
+    def setUp(self):
+        super().setUp()
+        self.path = self.tree.root / "var/lib/vnuioa/journal.db"
+
+    def open(self):
+        return self.enterContext(contextlib.closing(Journal(self.path, self.host.clock)))
+
+    def sql(self, script):
+        self.path.parent.mkdir(exist_ok=True)
+        with contextlib.closing(sqlite3.connect(self.path)) as db:
+            db.executescript(script)
+
+
+class KillTest(JournalTestCase):
+    def kill_at(self, step):
+        self.setUp()
+        guest = self.boot(2, io=TRAFFIC)
+        self.start()
+        with dying.dying_at(step, mock.Mock(side_effect=Killed)), self.assertRaises(Killed):
+            self.cycles(4)
+        return guest
+
+    def assert_no_open_entry(self):
+        self.assertNotIn(None, [entry.status for entry in self.open().found.values()])
+
+    def test_after_a_kill_at_any_step_the_next_agent_finishes_the_move(self):
+        for step in dying.STEPS:
+            with self.subTest(step):
+                guest = self.kill_at(step)
+                self.start()
+                self.cycles(3 if step == "journalled" else 0)
+                self.assertEqual(
+                    (NIC_CPUS, {0: 128}), (self.tree.cpuset(guest), guest.resident_mib())
+                )
+                self.assertEqual([("guest", "done")], self.outcomes())
+                self.assert_no_open_entry()
+
+    def test_after_a_kill_at_any_step_an_observing_agent_releases_the_guest(self):
+        for step in dying.STEPS:
+            with self.subTest(step):
+                guest = self.kill_at(step)
+                resident = guest.resident_mib()
+                self.start("observe")
+                self.assertIn(self.tree.cpuset(guest), (ALL_CPUS, set()))
+                self.assertEqual(resident, guest.resident_mib())
+                self.assert_no_open_entry()
+
+    def test_after_a_kill_a_paused_agent_leaves_the_vcpus_with_most_of_the_memory(self):
+        for step, cpus in (("copying", ALL_CPUS), ("copied", NIC_CPUS)):
+            with self.subTest(step):
+                guest = self.kill_at(step)
+                self.command("pause")
+                self.start()
+                self.assertEqual(cpus, self.tree.cpuset(guest))
+
+
+class DamageTest(JournalTestCase):
+    def test_a_damaged_journal_is_set_aside_and_the_cgroups_tell_what_is_confined(self):
+        for name, damage in {
+            "not a database": lambda data: b"x" * len(data),
+            "cut short": lambda data: data[:5000],
+            "emptied": lambda data: b"",
+            "a page lost": lambda data: data[:4096] + bytes(4096) + data[8192:],
+            "a wrong word": lambda data: data.replace(b"planmove", b"plonmove"),
+        }.items():
+            with self.subTest(name):
+                self.setUp()
+                guest = self.moved_guest()
+                self.agent.enforcer.journal.close()
+                self.path.write_bytes(damaged := damage(self.path.read_bytes()))
+                with self.assertLogs("vnuioa_agent.state", "WARNING") as logs:
+                    self.start("observe")
+                (aside,) = self.path.parent.glob("journal.db.damaged-*[0-9]")
+                self.assertEqual(damaged, aside.read_bytes())
+                self.assertIn(str(aside), logs.output[0])
+                self.assertEqual(ALL_CPUS, self.tree.cpuset(guest))
+                self.assertFalse(self.open().lost)
+
+    def test_a_journal_from_a_later_release_is_refused_and_left_as_it_is(self):
+        self.sql("PRAGMA user_version = 2")
+        before = self.path.read_bytes()
+        self.assertRaisesRegex(BadInput, "format 2, from a later release", self.start)
+        self.assertEqual(before, self.path.read_bytes())
+
+
+class FullDiskTest(JournalTestCase):
+    @contextlib.contextmanager
+    def full_disk(self):
+        """The host's own files are smaller than this, and a journal is larger."""
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        with self.assertLogs("vnuioa_agent", "INFO") as logs:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (4000, limits[1]))
+            try:
+                yield
+            finally:
+                resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        self.assertEqual(1, sum("released but not moved" in line for line in logs.output))
+
+    def test_it_stops_moves_and_placing_until_there_is_space(self):
+        guest = self.boot(2, io=TRAFFIC)
+        self.start()
+        with self.full_disk():
+            newcomer = self.boot(None, "newcomer")
+            self.cycles(6)
+        self.assert_untouched(guest, 2)
+        self.assertEqual(set(), self.tree.cpuset(newcomer))
+        self.cycles(8)
+        self.assertEqual({0: 128}, guest.resident_mib())
+
+    def test_it_stops_no_release(self):
+        for name, cause in {
+            "starved": lambda guest: setattr(guest, "other_wait", 0.5),
+            "overloaded": lambda guest: self.boot(0, "x", 2.9, vcpus=4, xml=PINNED.format(0)),
+            "stopping": lambda guest: self.agent.stop(),
+        }.items():
+            with self.subTest(name):
+                self.setUp()
+                guest = self.moved_guest()
+                with self.full_disk():
+                    cause(guest)
+                    self.cycles(0 if name == "stopping" else 6)
+                self.assertEqual(ALL_CPUS, self.tree.cpuset(guest))
+
+
+class FormatTest(JournalTestCase):
+    def test_it_keeps_only_the_latest_entries(self):
+        entry, writer = Entry("uuid", "name", Trigger.PLAN, Action.MOVE, "x" * 9999), self.open()
+        with mock.patch.object(journal, "MAX_ENTRIES", 20):
+            for _ in range(50):
+                writer.end(writer.begin(entry), Status.DONE)
+        found = self.open().found
+        self.assertEqual((list(range(31, 51)), 400), (list(found), len(found[50].reason)))
+
+    def test_format_1_opens_whole(self):
+        self.sql((support.FIXTURES / "journal-1.sql").read_text())
+        opened = self.open()
+        done, unfinished = opened.found.values()
+        self.assertEqual(
+            ("done", (0,), 128, "gets closer to its NIC"),
+            (done.status, done.memory_nodes, done.copied_mib, done.reason),
+        )
+        self.assertEqual(
+            (None, (0, 1), (2,)),
+            (unfinished.status, unfinished.cpu_nodes, unfinished.earlier_nodes),
+        )
+        self.assertEqual(
+            {done.uuid: done.name, unfinished.uuid: unfinished.name}, opened.confined()
+        )

@@ -1,0 +1,146 @@
+"""Following Nova, the host and the operator's lists, with guests that are already confined."""
+
+import dataclasses
+from xml.etree import ElementTree
+
+from tests import support
+from tests.unit.simulated import ALL_CPUS, NIC_CPUS, PINNED, TRAFFIC, SimulatedTestCase
+from vnuioa_agent.host.domain import parse_domain
+from vnuioa_agent.host.scope import Scope, Selection
+from vnuioa_demo.guest import nova_xml
+
+KEEP = "[moves]\nrelease_on_stop = false\n"
+
+
+class NovaTest(SimulatedTestCase):
+    def nova_conf(self, shared, dedicated=""):
+        text = f"[compute]\ncpu_shared_set = {shared}\ncpu_dedicated_set = {dedicated}"
+        self.tree.write("etc/nova/nova.conf", text)
+
+    def test_a_confined_guest_follows_cpu_shared_set_and_never_gets_a_dedicated_cpu(self):
+        guest = self.moved_guest()
+        for shared, dedicated, expected in (
+            ("1-15", "0", {1, 2, 3}),
+            ("0-15", "", NIC_CPUS),
+            ("3-15", "0-2", ALL_CPUS - {0, 1, 2}),
+        ):
+            self.nova_conf(shared, dedicated)
+            self.cycles(1)
+            self.assertEqual(expected, self.tree.cpuset(guest))
+
+    def test_a_mistake_in_nova_conf_changes_nothing_and_stops_no_release(self):
+        self.nova_conf("0-14", "15")
+        guest = self.moved_guest()
+        self.nova_conf("0-x")
+        with self.assertLogs("vnuioa_agent", "WARNING") as logs:
+            self.cycles(3)
+        self.assertEqual((1, NIC_CPUS), (len(logs.output), self.tree.cpuset(guest)))
+        self.agent.stop()
+        self.assertEqual(ALL_CPUS - {15}, self.tree.cpuset(guest))
+
+    def test_a_guest_whose_cpus_go_offline_is_released_to_those_too(self):
+        self.tree.write("sys/devices/system/cpu/present", "0-15")
+        guest = self.moved_guest()
+        self.tree.write("sys/devices/system/cpu/online", "3-15")
+        self.cycles(1)
+        self.assertEqual(ALL_CPUS, self.tree.cpuset(guest))
+
+    def test_a_guest_that_is_pinned_by_hand_is_released_so_that_its_pins_hold(self):
+        self.tree.write("sys/devices/system/cpu/isolated", "15")
+        guest = self.moved_guest()
+        xml = nova_xml("guest", 2, 128, {}, PINNED.format(3))
+        guest.domain = dataclasses.replace(parse_domain(xml), run_id=guest.pid)
+        self.tree.write_status(guest, xml)
+        self.cycles(1)
+        self.assertEqual(ALL_CPUS, self.tree.cpuset(guest))
+
+    def test_a_guest_that_has_ended_is_forgotten(self):
+        self.host.destroy(self.moved_guest())
+        self.cycles(1)
+        self.assertEqual({}, self.agent.enforcer.journal.confined())
+
+    def test_a_live_snapshot_shows_as_a_block_job(self):
+        root = ElementTree.parse(support.FIXTURES / "domains/floating.xml").getroot()
+        self.assertFalse(parse_domain(ElementTree.tostring(root)).block_job)
+        ElementTree.SubElement(root.find("devices/disk"), "mirror", job="copy")
+        self.assertTrue(parse_domain(ElementTree.tostring(root)).block_job)
+
+
+class NumadTest(SimulatedTestCase):
+    def test_with_numad_running_it_releases_only_observes_and_says_why(self):
+        guest = self.moved_guest(conf="[moves]\ncooldown = 0\n")
+        self.tree.write("proc/77/comm", "numad")
+        with self.assertLogs("vnuioa_agent", "WARNING") as logs:
+            self.cycles(2)
+            newcomer = self.boot(None, "newcomer", io=TRAFFIC)
+            self.cycles(8)
+        self.assertRegex(
+            "".join(logs.output), "^[^:]*:[^:]*:Only observing: numad is running[^:]*$"
+        )
+        self.assertEqual((ALL_CPUS, set()), (self.tree.cpuset(guest), self.tree.cpuset(newcomer)))
+        self.assertFalse(self.agent.enforcer.enforcing())
+
+        (self.tree.root / "proc/77/comm").unlink()
+        self.cycles(4)
+        self.assertEqual(NIC_CPUS, self.tree.cpuset(newcomer))
+
+    def test_numad_that_libvirt_runs_for_a_moment_does_not_count(self):
+        guest = self.moved_guest()
+        self.tree.write("proc/77/comm", "numad")
+        self.cycles(1)
+        self.assertEqual(NIC_CPUS, self.tree.cpuset(guest))
+
+
+class RestartTest(SimulatedTestCase):
+    def setUp(self):
+        super().setUp()
+        self.guest = self.moved_guest(conf=KEEP)
+        self.agent.stop()
+        self.assertEqual(NIC_CPUS, self.tree.cpuset(self.guest))
+
+    def test_switching_to_observe_releases_our_guests_and_no_others(self):
+        by_hand = self.boot(1, "by-hand")
+        self.tree.write(f"sys/fs/cgroup/{by_hand.cgroup}/cpuset.cpus", "4-7")
+        self.start("observe")
+        self.assertEqual(ALL_CPUS, self.tree.cpuset(self.guest))
+        self.assertEqual({4, 5, 6, 7}, self.tree.cpuset(by_hand))
+
+    def test_opting_a_guest_out_releases_it_and_leaves_it_alone(self):
+        other = self.boot(2, "other", io=TRAFFIC)
+        self.start(conf="[moves]\ncooldown = 0\n[guests]\nexclude_instances = guest\n")
+        self.cycles(5)
+        self.assertEqual(
+            (ALL_CPUS, NIC_CPUS), (self.tree.cpuset(self.guest), self.tree.cpuset(other))
+        )
+
+    def test_a_cooldown_outlasts_the_agent(self):
+        self.start()
+        self.assertIn(self.guest.domain.uuid, self.agent.enforcer.pacer.resting())
+
+
+class ListTest(support.TestCase):
+    def setUp(self):
+        xml = (support.FIXTURES / "domains/floating.xml").read_text()
+        project = '<nova:project uuid="6f70656e737461636b20342065766572">Web</nova:project>'
+        xml = xml.replace("<nova:owner/>", f"<nova:owner>{project}</nova:owner>")
+        self.flavor = ElementTree.fromstring(xml).find(".//{*}flavor").attrib
+        self.domain = parse_domain(xml)
+
+    def test_a_guest_is_named_by_itself_its_project_or_its_flavor_however_typed(self):
+        nobody = Selection.of(["instance-00000099"], [], [])
+        for lists in (
+            ([self.domain.uuid.upper()], [], []),
+            ([f'"{self.domain.name}"', ""], [], []),
+            ([], ["web"], []),
+            ([], ["6f70656e-7374-6163-6b20-342065766572"], []),
+            ([], [], [self.flavor["name"]]),
+            ([], [], [self.flavor["id"]]),
+        ):
+            named = Selection.of(*lists)
+            scopes = Scope(include=named), Scope(exclude=named), Scope(named, named), Scope(nobody)
+            kinds = [scope.apply(self.domain).kind for scope in scopes]
+            self.assertEqual(["floating", "foreign", "foreign", "foreign"], kinds, lists)
+
+    def test_the_name_that_its_tenant_gave_it_does_not_count(self):
+        scope = Scope(include=Selection.of(["floating"], [], []))
+        self.assertEqual("foreign", scope.apply(self.domain).kind)

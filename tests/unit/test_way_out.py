@@ -1,0 +1,83 @@
+"""`vnuioa pause`, `resume` and `release`, beside a running agent and with none."""
+
+import json
+from unittest import mock
+
+from tests import support
+from tests.unit.simulated import ALL_CPUS, NIC_CPUS, PINNED, SLOW_COPY, TRAFFIC, SimulatedTestCase
+
+
+class PauseTest(SimulatedTestCase):
+    def test_it_lasts_across_restarts_until_resume_and_keeps_guests_where_they_are(self):
+        confined = self.moved_guest(conf="[moves]\nrelease_on_stop = false\n")
+        self.assertEqual(0, self.command("pause")[0])
+        remote, newcomer = self.boot(2, "remote", io=TRAFFIC), self.boot(None, "newcomer")
+        self.cycles(8)
+        self.agent.stop()
+        self.start()
+        self.cycles(8)
+        self.assert_untouched(remote, 2)
+        self.assertEqual(
+            (NIC_CPUS, set()), (self.tree.cpuset(confined), self.tree.cpuset(newcomer))
+        )
+        self.assertFalse(self.agent.enforcer.enforcing())
+        self.assertEqual(0, self.command("resume")[0])
+        self.cycles(3)
+        self.assertEqual({0: 128}, remote.resident_mib())
+
+    def test_it_ends_a_copy_after_the_batch_in_hand(self):
+        guest, move = self.boot(2, io=TRAFFIC), self.host.move
+        self.start()
+        with mock.patch.object(self.host, "move", lambda *a: (move(*a), self.command("pause"))):
+            self.cycles(4)
+        self.assertEqual(
+            ({0: 8, 2: 120}, ALL_CPUS), (guest.resident_mib(), self.tree.cpuset(guest))
+        )
+
+
+class ReleaseTest(SimulatedTestCase):
+    def test_all_needs_no_agent_and_no_journal_and_touches_only_confined_guests_of_novas(self):
+        guest, free = self.moved_guest(), self.boot(1, "free")
+        pinned = self.boot(3, "pinned", xml=PINNED.format(3))
+        foreign = self.host.boot(support.foreign_xml("foreign", 2), 1, node=1)
+        self.tree.write(f"sys/fs/cgroup/{foreign.cgroup}/cpuset.cpus", "4-5")
+        self.tree.write("var/lib/vnuioa/journal.db", "damaged")
+        self.tree.write("etc/nova/nova.conf", "damaged")
+        code, out, _ = self.command("release", "--all", "-f", "json")
+        found = {g["name"]: g["was_confined"] for g in json.loads(out)["instances"]}
+        self.assertEqual((0, {"free": False, "guest": True, "pinned": False}), (code, found))
+        cpusets = [self.tree.cpuset(each) for each in (guest, free, pinned, foreign)]
+        self.assertEqual([ALL_CPUS, set(), set(), {4, 5}], cpusets)
+
+    def test_a_running_agent_ends_the_copy_and_leaves_the_guest_out_until_resume(self):
+        guest = self.moved_guest(conf=SLOW_COPY)
+        code, out, _ = self.command("release", guest.domain.uuid.upper())
+        self.assertEqual(0, code)
+        self.assertIn("Released guest", out)
+        resident = guest.resident_mib()
+        self.cycles(20)
+        self.assertEqual((ALL_CPUS, resident), (self.tree.cpuset(guest), guest.resident_mib()))
+        self.command("resume")
+        self.cycles(12)
+        self.assertEqual({0: 128}, guest.resident_mib())
+
+    def test_it_is_moved_again_after_an_hour(self):
+        guest = self.moved_guest(conf=SLOW_COPY)
+        self.command("release", "guest")
+        self.host.run(3600)
+        self.cycles(4)
+        self.assertEqual(NIC_CPUS, self.tree.cpuset(guest))
+
+    def test_one_guest_that_fails_does_not_keep_the_others_confined(self):
+        guest = self.moved_guest()
+        self.tree.write("run/libvirt/qemu/a-broken-one.xml", "<domstatus")
+        self.assert_refused(self.command("release", "--all"), "a-broken-one", "damaged")
+        self.assertEqual(ALL_CPUS, self.tree.cpuset(guest))
+
+    def test_a_wrong_or_missing_guest_is_one_line(self):
+        guest = self.moved_guest()
+        self.assert_refused(self.command("release", "gust"), "no running guest", "gust")
+        self.assert_refused(self.command("release", ""), "no running guest")
+        self.assert_refused(self.command("release"), "INSTANCE", "--all")
+        self.assert_refused(self.command("release", "guest", "--all"), "not allowed")
+        self.assertEqual(NIC_CPUS, self.tree.cpuset(guest))

@@ -1,0 +1,1 @@
+"""The few calls that need privilege, and the helper process that makes them."""

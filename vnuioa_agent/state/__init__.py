@@ -1,0 +1,1 @@
+"""What outlasts the agent's process: the journal, the operator's switches, and the lock."""

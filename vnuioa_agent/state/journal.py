@@ -1,0 +1,221 @@
+"""The journal: each action, written before it is taken, and the guests that we have confined."""
+
+import contextlib
+import dataclasses
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from vnuioa_agent.clock import Clock
+from vnuioa_agent.model.errors import BadInput, Unavailable, one_line
+from vnuioa_agent.model.idlist import format_ids, parse_ids
+from vnuioa_agent.model.move import Status, Trigger
+from vnuioa_agent.model.plan import Action
+from vnuioa_agent.outage import Outage
+from vnuioa_agent.state.entry import Entry
+
+LOG = logging.getLogger(__name__)
+
+FORMAT = 1
+MAX_ENTRIES = 10_000
+
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE actions (
+        id INTEGER PRIMARY KEY, uuid TEXT, name TEXT, "trigger" TEXT, "action" TEXT, reason TEXT,
+        cpu_nodes TEXT, memory_nodes TEXT, earlier_nodes TEXT, to_copy_mib REAL,
+        score_before REAL, score_after REAL, epoch_s REAL,
+        status TEXT, detail TEXT, copied_mib REAL, duration_s REAL);
+    CREATE TABLE confined (uuid TEXT PRIMARY KEY, name TEXT);
+    PRAGMA user_version = {FORMAT};
+    COMMIT;
+"""
+_FIELDS = [field.name for field in dataclasses.fields(Entry)]
+_COLUMNS = ", ".join(f'"{name}"' for name in _FIELDS)
+_NODE_FIELDS = ("cpu_nodes", "memory_nodes", "earlier_nodes")
+
+
+class Journal:
+    """Only `begin` can fail for its caller, so nothing here stands in the way of a release.
+
+    `found` holds the entries that were there at the start, by id. `lost` says that there was a
+    journal and it could not be read, so that the cgroups must tell which guests are confined.
+    """
+
+    def __init__(self, path: Path, clock: Clock) -> None:
+        self._path = path
+        self._clock = clock
+        self._lock = threading.RLock()
+        self._db: sqlite3.Connection | None = None
+        self._outage = Outage(LOG, f"Writing {path}", "guests can be released but not moved")
+        self._confined: dict[str, str] = {}
+        self._stored: dict[str, str] | None = None
+        self._unwritten_ends: dict[int, tuple[object, ...]] = {}
+        self._last_id = 0
+        self.found: dict[int, Entry] = {}
+        self.lost = False
+        if path.exists():
+            self._load()
+
+    def confined(self) -> Mapping[str, str]:
+        """Return the domain name of each guest that may be confined by us, by UUID."""
+        with self._lock:
+            return dict(self._confined)
+
+    def begin(self, entry: Entry) -> int:
+        """Record an action that is about to be taken, and return its id. Raise Unavailable."""
+        row = dataclasses.asdict(entry) | {
+            "epoch_s": self._clock.epoch_s(),
+            "reason": one_line(entry.reason),
+            **{name: format_ids(getattr(entry, name)) for name in _NODE_FIELDS},
+        }
+        with self._lock:
+            if entry.action is Action.MOVE:
+                self._confined[entry.uuid] = entry.name
+            with self._writing() as db:
+                # Never an id again, even in a new file: a copy may still be running under it.
+                (stored,) = db.execute("SELECT IFNULL(MAX(id), 0) FROM actions").fetchone()
+                number = self._last_id = max(self._last_id, int(stored)) + 1
+                db.execute(
+                    f"INSERT INTO actions (id, {_COLUMNS}) VALUES (?{', ?' * len(_FIELDS)})",
+                    (number, *row.values()),
+                )
+                db.execute("DELETE FROM actions WHERE id <= ?", (number - MAX_ENTRIES,))
+        return number
+
+    def end(
+        self,
+        number: int | None,
+        status: Status,
+        detail: str = "",
+        copied_mib: float = 0.0,
+        duration_s: float = 0.0,
+    ) -> None:
+        """Record how an action ended, if its start was recorded."""
+        if number is None:
+            return
+        with self._lock:
+            self._unwritten_ends[number] = status, one_line(detail), copied_mib, duration_s, number
+            self._catch_up()
+
+    def note_confined(self, guests: Mapping[str, str]) -> None:
+        """Record guests as ours to release."""
+        with self._lock:
+            self._confined.update(guests)
+            self._catch_up()
+
+    def note_free(self, uuid: str) -> None:
+        """Record that a guest has been released, or has ended."""
+        with self._lock:
+            self._confined.pop(uuid, None)
+            self._catch_up()
+
+    def writable(self) -> bool:
+        """Return whether the last write worked or, if it did not, whether one works now."""
+        if self._outage.ongoing:
+            with contextlib.suppress(Unavailable), self._writing() as db:
+                db.execute(f"PRAGMA user_version = {FORMAT}")
+        return not self._outage.ongoing
+
+    def close(self) -> None:
+        """Let go of the file. A later write opens it again."""
+        with self._lock:
+            if self._db:
+                self._db.close()
+            self._db = None
+
+    def _catch_up(self) -> None:
+        """What cannot be written now goes with the next write that works."""
+        with contextlib.suppress(Unavailable), self._writing():
+            pass
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            try:
+                with self._open() as db:
+                    if self._confined != self._stored:
+                        db.execute("DELETE FROM confined")
+                        db.executemany("INSERT INTO confined VALUES (?, ?)", self._confined.items())
+                    db.executemany(
+                        "UPDATE actions SET status = ?, detail = ?, copied_mib = ?, duration_s = ? "
+                        "WHERE id = ?",
+                        self._unwritten_ends.values(),
+                    )
+                    yield db
+            except (sqlite3.Error, OSError, BadInput) as error:
+                self._give_up(error)
+                self._outage.failed(error)
+                raise Unavailable(f"the journal cannot be written: {one_line(error)}") from None
+            self._stored = dict(self._confined)
+            self._unwritten_ends.clear()
+            self._outage.worked()
+
+    def _open(self) -> sqlite3.Connection:
+        if self._db is None:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._db = db = sqlite3.connect(self._path, timeout=1, check_same_thread=False)
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT:
+                raise BadInput(
+                    f"{self._path} has format {version}, from a later release; "
+                    "upgrade again, or run 'vnuioa release --all' and move the file away"
+                )
+            # A commit then outlives kill -9 without waiting for the disk, which would lose the race
+            # at boot. A crash of the host can lose the last commits, but it ends the guests too.
+            db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+            if version < FORMAT:
+                db.executescript(_SCHEMA)
+                self._stored = None
+        return self._db
+
+    def _load(self) -> None:
+        try:
+            # SQLite would take an emptied file for a new one.
+            if not self._path.stat().st_size:
+                raise ValueError("it is empty")
+            db = self._open()
+            (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+            if verdict != "ok":
+                raise ValueError(verdict)
+            rows = db.execute(f"SELECT id, {_COLUMNS} FROM actions ORDER BY id")
+            self.found = {number: _entry(values) for number, *values in rows}
+            self._confined = dict(db.execute("SELECT uuid, name FROM confined"))
+            self._stored = dict(self._confined)
+        except (sqlite3.Error, OSError, ValueError) as error:
+            self.lost = True
+            if not self._give_up(error):
+                self._outage.failed(error)
+
+    def _give_up(self, error: Exception) -> bool:
+        """Close the file and, if the error shows it to be damaged, set it aside and return true."""
+        self.close()
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        damage = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+        if code not in damage and not isinstance(error, ValueError):
+            return False
+        stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(self._clock.epoch_s()))
+        aside = f"{self._path}.damaged-{stamp}"
+        for suffix in ("-wal", "-shm", ""):
+            with contextlib.suppress(OSError):
+                Path(f"{self._path}{suffix}").rename(f"{aside}{suffix}")
+        self._unwritten_ends.clear()
+        LOG.warning("The journal is damaged (%s), and is set aside as %s", one_line(error), aside)
+        return True
+
+
+def _entry(values: list[object]) -> Entry:
+    """Raise ValueError for a row that we did not write."""
+    row: dict[str, Any] = dict(zip(_FIELDS, values, strict=True))
+    try:
+        row.update({name: tuple(sorted(parse_ids(row[name]))) for name in _NODE_FIELDS})
+        row.update({name: float(row[name]) for name in ("epoch_s", "to_copy_mib")})
+        row.update(trigger=Trigger(row["trigger"]), action=Action(row["action"]))
+        row.update(status=row["status"] and Status(row["status"]))
+        return Entry(**row)
+    except (BadInput, TypeError, AttributeError) as error:
+        raise ValueError(error) from None
