@@ -5,7 +5,7 @@ import re
 import sys
 import unittest
 
-from tests.lab.guests import Guest
+from tests.lab.guests import Guest, cpu_list
 from tests.lab.host import CPUS_PER_NODE, NODES, cpus_of, shared_host, wait_for
 
 INTERVAL_S = 5
@@ -17,10 +17,20 @@ log_file = /var/log/vnuioa.log
 [hardware]
 # The lab's nodes are equally fast, so a probe would rightly find no reason to move.
 probe = false
+[moves]
+smoothing = {3 * INTERVAL_S}
 [reporting]
 locality_interval = 1
 [oslo_messaging_notifications]
 driver = log
+"""
+
+
+ONE_FUNCTION = """
+ip link set sriov up
+echo 1 > /sys/class/net/sriov/device/sriov_numvfs
+udevadm settle
+basename $(readlink /sys/class/net/sriov/device/virtfn0)
 """
 
 
@@ -41,31 +51,68 @@ class LabTestCase(unittest.TestCase):
         guest.start()
         return guest
 
-    def start_agent(self, mode, more=""):
-        self.host.put("/etc/vnuioa/vnuioa.conf", CONFIGURATION.format(mode=mode) + more)
-        self.addCleanup(self.stop_agent)
-        self.host.run("rm -f /var/log/vnuioa.log; systemctl start vnuioa-agent")
+    def sriov_function(self):
+        self.addCleanup(self.host.run, "echo 0 > /sys/class/net/sriov/device/sriov_numvfs")
+        return self.host.run(ONE_FUNCTION).strip()
+
+    def configure(self, mode, more="", host=None):
+        """Set a host up for an agent that has never run there."""
+        host = host or self.host
+        host.put("/etc/vnuioa/vnuioa.conf", CONFIGURATION.format(mode=mode) + more)
+        host.run("rm -rf /var/lib/vnuioa/*; : > /var/log/vnuioa.log")
+
+    def start_agent(self, mode, more="", host=None):
+        host = host or self.host
+        self.configure(mode, more, host)
+        self.addCleanup(host.run, "systemctl stop vnuioa-agent")
+        host.run("systemctl start vnuioa-agent")
 
     def stop_agent(self):
         self.host.run("systemctl stop vnuioa-agent")
 
-    def log(self):
-        return self.host.run("cat /var/log/vnuioa.log")
+    def share_cpus(self, cpus, host=None):
+        host = host or self.host
+        host.put("/etc/nova/nova.conf", f"[compute]\ncpu_shared_set = {cpu_list(cpus)}\n")
+        host.run("chmod 600 /etc/nova/nova.conf")
+        self.addCleanup(host.run, "rm /etc/nova/nova.conf")
+
+    def background(self, unit, command, host=None):
+        """Run a command until the test ends."""
+        host = host or self.host
+        self.addCleanup(host.run, f"systemctl -q stop {unit} || true")
+        host.run(f"systemd-run -q --collect --unit={unit} {command}")
+
+    def record(self, guest, host=None):
+        """Start watching a guest's pages and threads. Return what gives the readings so far."""
+        host, path = host or self.host, f"/run/{guest.name}.readings"
+        command = f"python3 -uS /opt/kernel_view.py {guest.name} {guest.ram_mib} --forever"
+        self.background(f"watch-{guest.name}", f"-p StandardOutput=file:{path} {command}", host)
+        return lambda: [json.loads(line) for line in host.run(f"cat {path}").split("\n")[:-1]]
+
+    def log(self, host=None):
+        return (host or self.host).run("cat /var/log/vnuioa.log")
+
+    def moves(self, guest, host=None):
+        found = self.notifications("vnuioa.instance.move", host)
+        return [move for move in found if move["uuid"] == guest.uuid]
 
     def wait_for(self, what, probe, timeout_s=300):
         try:
             return wait_for(what, probe, timeout_s)
         except AssertionError as error:
-            error.add_note(self.host.run("tail -n 20 /var/log/vnuioa.log"))
+            error.add_note(self.host.run("tail -n 20 /var/log/vnuioa.log | cut -c -600"))
             raise
 
-    def notifications(self, event_type):
-        found = re.findall(rf"notification\.{event_type} .*?(\{{.*\}})", self.log())
+    def notifications(self, event_type, host=None):
+        found = re.findall(rf"notification\.{event_type} .*?(\{{.*\}})", self.log(host))
         return [json.loads(message)["payload"] for message in found]
 
-    def wait_for_cycles(self, count):
-        target = len(self.notifications("vnuioa.host.locality")) + count
-        self.wait_for("cycles", lambda: len(self.notifications("vnuioa.host.locality")) >= target)
+    def wait_for_cycles(self, count, host=None):
+        def cycles():
+            return int((host or self.host).run("grep -c host.locality /var/log/vnuioa.log || true"))
+
+        target = cycles() + count
+        self.wait_for("cycles", lambda: cycles() >= target)
 
     def node_loads(self, seconds=8):
         """Measure each node's load from the kernel's /proc/stat."""

@@ -27,7 +27,9 @@ class Guest:
     """A guest whose threads and RAM start on one node. Unless confined, it may then leave."""
 
     def __init__(self, host, fixture, node, work="idle", confined=False, **place):
-        """`place` may give `plug` (a command), `ram_mib`, `disks` and an SR-IOV `function`."""
+        """`place` may give `plug` (a command), `ram_mib`, `disks`, an SR-IOV `function` and the
+        `shared` CPUs. With no node, the guest starts wherever the kernel or the agent puts it.
+        """
         self.host, self.node, self.work, self.confined = host, node, work, confined
         self.plug = place.get("plug", "ip link set {tap} master br0 up")
         self.ram_mib = place.get("ram_mib", RAM_MIB)
@@ -39,19 +41,25 @@ class Guest:
         self.tap = f"tap{number}"
         self.disk = f"{place.get('disks', self.directory)}/disk"
         self._fit_to_lab(place.get("function"))
+        if "shared" in place:
+            self.root.find("vcpu").set("cpuset", cpu_list(place["shared"]))
+
+    def make_disk(self, host):
+        host.run(f"mkdir -p {self.directory}; head -c 1M /dev/zero > {self.disk}")
 
     def start(self):
         host, name = self.host, self.name
+        self.make_disk(host)
+        host.put(f"{self.directory}/domain.xml", ElementTree.tostring(self.root))
+        # On one connection, so that the start follows the definition at once, as under Nova.
         host.run(
             f"""
-            mkdir -p {self.directory}; head -c 1M /dev/zero > {self.disk}
             ip -n outside neighbour replace {self.address} lladdr {self.mac} dev peer
-            virsh -q define /dev/stdin; virsh -q start --paused {name}
-            """,
-            stdin=ElementTree.tostring(self.root),
+            virsh -q 'define {self.directory}/domain.xml; start --paused {name}'
+            """
         )
         host.run(self.plug.format(tap=self.tap))
-        floating = self.root.find("cputune") is None
+        floating = self.root.find("cputune") is None and self.node is not None
         cpuset = shlex.quote(f"{self.view()['cgroup']}/cpuset.cpus")
         if floating:
             host.run(f"echo {cpu_list(cpus_of(self.node))} > {cpuset}")
@@ -95,6 +103,11 @@ class Guest:
 
     def allowed_cpus(self):
         return {cpu for thread in self.view()["threads"] for cpu in thread["allowed"]}
+
+    def cpusets(self):
+        """Return the CPUs that its threads may use, and the sets that libvirt made for them."""
+        files = self.host.run(f"cd {shlex.quote(self.view()['cgroup'])}; grep '' */cpuset.cpus*")
+        return self.allowed_cpus(), files
 
     def ram_share(self, node):
         pages = self.view()["ram_pages"]

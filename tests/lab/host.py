@@ -5,12 +5,15 @@ on the guests' usual bridge, and is cabled to the NIC `peer`, which has a namesp
 """
 
 import atexit
+import contextlib
 import functools
+import os
 import shlex
 import socket
 import subprocess
 import tempfile
 import time
+import uuid
 from pathlib import Path
 
 from tests.lab import images
@@ -20,6 +23,8 @@ CPUS_PER_NODE = 2
 NIC_NODE = 0
 DISTANCE_BY_STEPS = (10, 21, 31, 21)
 BOOT_TIMEOUT_S = 600
+APPARMOR = bool(os.environ.get("VNUIOA_LAB_APPARMOR"))
+BALANCING = bool(os.environ.get("VNUIOA_LAB_BALANCING"))
 
 # Each NIC's model, its node, and the cable that it is plugged into.
 NICS = {
@@ -62,8 +67,12 @@ def wait_for(what, probe, timeout_s=300):
 
 
 class Host:
-    def __init__(self, image, directory):
-        self.image, self.directory = image, directory
+    def __init__(self, image, directory, cabled_to=None):
+        """The NIC `migration` leads to a socket, which a second host plugs into."""
+        self.image, self.directory, self.cabled_to = image, directory, cabled_to
+        number = 2 if cabled_to else 1
+        self.migration_mac = f"52:54:00:00:02:{number:02x}"
+        self.migration_address = f"198.51.100.{number}"
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         with (directory / "nvme").open("wb") as disk:
@@ -124,6 +133,7 @@ class Host:
         return subprocess.run(command, input=stdin, capture_output=True, timeout=BOOT_TIMEOUT_S)
 
     def _qemu_command(self):
+        cable = f"addr.type=unix,addr.path={(self.cabled_to or self).directory}/cable"
         # Software emulation always: nested KVM is not on every machine, and hangs on some.
         options = f"""
             -machine q35 -accel tcg,thread=multi -cpu max -nodefaults -display none
@@ -132,6 +142,9 @@ class Host:
             -device virtio-blk-pci,drive=root -device virtio-rng-pci
             -netdev user,id=management,restrict=on,hostfwd=tcp:127.0.0.1:{self.port}-:22
             -device virtio-net-pci,netdev=management,mac=52:54:00:00:00:01,romfile=
+            -device virtio-net-pci,netdev=migration,mac={self.migration_mac},romfile=
+            -netdev stream,id=migration,server={"off" if self.cabled_to else "on"},{cable}
+            -uuid {uuid.uuid4()}
         """
         for n in range(NODES):
             options += f"""
@@ -152,8 +165,8 @@ class Host:
         for k, (node, device) in enumerate(devices):
             options += f" -device pcie-root-port,id=slot{k},bus=root{node},chassis={k + 1},addr={k}"
             options += f" -device {device},bus=slot{k}"
-        kernel_line = "root=/dev/vda rw console=ttyS0 quiet mitigations=off apparmor=0 tsc=reliable"
-        kernel_line += " intel_iommu=on iommu=pt"
+        kernel_line = "root=/dev/vda rw console=ttyS0 quiet mitigations=off tsc=reliable"
+        kernel_line += f" apparmor={APPARMOR:d} intel_iommu=on iommu=pt"
         # Under emulation even a shell is a heavy load, so keep all but the guests on one node.
         kernel_line += f" systemd.cpu_affinity={','.join(map(str, cpus_of(NODES - 1)))}"
         return [
@@ -168,12 +181,25 @@ class Host:
 
 @functools.cache
 def shared_host():
-    """Boot the host once for all tests, and install the package built from this checkout in it."""
-    temporary = tempfile.TemporaryDirectory(prefix="vnuioa-lab-")
-    atexit.register(temporary.cleanup)
-    directory = Path(temporary.name)
-    host = Host(images.host_image(), directory)
-    atexit.register(host.stop)
+    """Boot one host for all tests."""
+    stack = contextlib.ExitStack()
+    atexit.register(stack.close)
+    return stack.enter_context(booted_host())
+
+
+@contextlib.contextmanager
+def booted_host(cabled_to=None):
+    """Boot a host, and install the package built from this checkout in it."""
+    with tempfile.TemporaryDirectory(prefix="vnuioa-lab-") as directory:
+        host = Host(images.host_image(), Path(directory), cabled_to)
+        try:
+            _set_up(host, Path(directory))
+            yield host
+        finally:
+            host.stop()
+
+
+def _set_up(host, directory):
     wheel, kernel = images.wheel(directory), images.guest_kernel(directory)
     host.wait_until_up()
     host.put("/opt/guest.elf", kernel.read_bytes())
@@ -183,10 +209,15 @@ def shared_host():
     slow_start = "[Service]\nTimeoutStartSec=10min\n"
     host.put(f"/etc/systemd/system/{unit.name}.d/emulated.conf", slow_start)
     host.put("/opt/kernel_view.py", (images.HERE / "kernel_view.py").read_text())
-    for nic in NICS:
-        address_file = f"$(grep -l {mac_of(nic)} /sys/class/net/*/address)"
+    for nic, mac in {**{nic: mac_of(nic) for nic in NICS}, "migration": host.migration_mac}.items():
+        address_file = f"$(grep -l {mac} /sys/class/net/*/address)"
         host.run(f'file={address_file}; file=${{file%/*}}; ip link set "${{file##*/}}" name {nic}')
     host.run(NETWORK)
     host.run(f"/opt/vnuioa/bin/pip install --quiet --no-index --no-deps /tmp/{wheel.name}")
+    host.run(f"useradd --system vnuioa; sysctl -q kernel.numa_balancing={BALANCING:d}")
+    if APPARMOR:
+        host.run(
+            "sed -i '/^security_driver/s/none/apparmor/' /etc/libvirt/qemu.conf;"
+            "systemctl restart libvirtd; virsh capabilities | grep -q '<model>apparmor'"
+        )
     host.run("systemctl daemon-reload; virsh version")
-    return host

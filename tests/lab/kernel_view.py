@@ -1,6 +1,6 @@
 """Runs on the lab host, and prints what the kernel says of a guest. It shares no code with ours.
 
-Usage: kernel_view.py DOMAIN RAM_MIB
+Usage: kernel_view.py DOMAIN RAM_MIB [--forever]
 """
 
 import contextlib
@@ -8,6 +8,7 @@ import json
 import os
 import re
 import sys
+import time
 from pathlib import Path
 
 
@@ -36,15 +37,25 @@ def threads(process):
     return found
 
 
-if __name__ == "__main__":
-    pid = Path(f"/run/libvirt/qemu/{sys.argv[1]}.pid").read_text().strip()
+def view(name, ram_mib):
+    pid = Path(f"/run/libvirt/qemu/{name}.pid").read_text().strip()
     process = Path("/proc", pid)
     cgroup = Path("/sys/fs/cgroup" + (process / "cgroup").read_text().strip()[3:]).parent
-    view = {
+    return {
         "pid": pid,
         "cgroup": str(cgroup),
         "cpuset": (cgroup / "cpuset.cpus").read_text().strip(),
-        "ram_pages": ram_pages(process, int(sys.argv[2])),
+        "from_s": time.monotonic(),
+        "ram_pages": ram_pages(process, ram_mib),
+        "until_s": time.monotonic(),
         "threads": threads(process),
     }
-    print(json.dumps(view))
+
+
+if __name__ == "__main__":
+    while "--forever" in sys.argv:
+        # The guest may not have started yet, or have ended.
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            print(json.dumps(view(sys.argv[1], int(sys.argv[2]))))
+        time.sleep(1.5)
+    print(json.dumps(view(sys.argv[1], int(sys.argv[2]))))

@@ -24,18 +24,11 @@ ovs-vsctl add-br br-int -- add-br br-ex -- add-port br-ex switched \\
   -- set Open_vSwitch . external_ids:ovn-bridge-mappings=physnet1:br-ex
 """
 ON_BR_INT = "ovs-vsctl add-port br-int {tap} -- set Interface {tap} external_ids:iface-id={tap}"
-ONE_FUNCTION = """
-ip link set sriov up
-echo 1 > /sys/class/net/sriov/device/sriov_numvfs
-udevadm settle
-basename $(readlink /sys/class/net/sriov/device/virtfn0)
-"""
 UNWIRE = """
 ovs-vsctl --if-exists del-br br-int -- --if-exists del-br br-ex \\
   -- remove Open_vSwitch . external_ids ovn-bridge-mappings
 ip link delete br42
 ip link delete bond0
-echo 0 > /sys/class/net/sriov/device/sriov_numvfs
 """
 MACHINED = "/usr/share/dbus-1/system-services/org.freedesktop.machine1.service"
 
@@ -55,7 +48,7 @@ class PathTest(MeasuringTestCase):
     def test_slow_each_kind_of_port_leads_to_its_nic_and_follows_a_failover(self):
         self.host.run(VLAN_ON_A_BOND + OPEN_VSWITCH)
         self.addCleanup(self.host.run, UNWIRE)
-        function = self.host.run(ONE_FUNCTION).strip()
+        function = self.sriov_function()
         bonded = self.guest("floating", node_of("primary"), plug="ip link set {tap} master br42 up")
         expected = {
             self.guest("floating", 2).name: NIC_NODE,

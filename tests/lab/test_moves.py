@@ -69,10 +69,22 @@ class RemoteGuestTest(LabTestCase):
         )
 
         self.assertNotIn(" WARNING ", self.log())
+        self.check_its_privileges()
         self.check_it_outlives_libvirt()
         self.stop_agent()
         self.assertEqual(EVERY_CPU, guest.allowed_cpus())
         self.assertFalse(placement.report(compute_uuid).enforcing)
+
+    def check_its_privileges(self):
+        found = self.host.run(
+            "for pid in $(cat /sys/fs/cgroup/system.slice/vnuioa-agent.service/cgroup.procs); do"
+            "  echo $(ps -o user= $pid) $(grep CapPrm /proc/$pid/status | cut -f 2); done"
+        )
+        dac_override_ptrace_and_nice = 1 << 1 | 1 << 19 | 1 << 23
+        self.assertEqual(
+            {("vnuioa", 0), ("root", dac_override_ptrace_and_nice)},
+            {(user, int(mask, 16)) for user, mask in map(str.split, found.splitlines())},
+        )
 
     def check_it_outlives_libvirt(self):
         units = "libvirtd.socket libvirtd-ro.socket libvirtd-admin.socket libvirtd"

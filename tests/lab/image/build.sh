@@ -10,7 +10,7 @@ trap 'rm -rf --one-file-system "$root"' EXIT
 
 packages=(
     linux-image-amd64 zstd systemd-sysv udev dbus kmod procps openssh-server
-    iproute2 iputils-ping numactl e2fsprogs openvswitch-switch
+    iproute2 iputils-ping numactl numad apparmor e2fsprogs openvswitch-switch
     libvirt-daemon-system libvirt-clients qemu-system-x86
     python3-venv python3-libvirt
 )
@@ -37,6 +37,7 @@ in_root systemctl --quiet enable systemd-networkd
 in_root systemctl --quiet mask systemd-networkd-wait-online libvirt-guests getty@tty1 \
     apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap \
     fstrim.timer
+in_root systemctl --quiet disable numad
 
 # Installed here at native speed. Only vnuioa itself is installed under emulation.
 cp -r "$out/wheels" "$root/tmp/wheels"

@@ -1,0 +1,128 @@
+"""The daemon does no harm when a move goes wrong, or when it or its surroundings fail."""
+
+import itertools
+import json
+
+from tests import dying, support
+from tests.lab import images
+from tests.lab.base import LabTestCase
+from tests.lab.host import NIC_NODE, cpus_of
+
+AWAY = 2
+SHARED = cpus_of(0) | cpus_of(1) | cpus_of(2)
+COPY_MIB_PER_S, BATCH_MIB, PAGES_PER_MIB = 8, 8, 256
+SLOW_COPY = f"[moves]\ncopy_rate = {COPY_MIB_PER_S}\n"
+VNUIOA = "/opt/vnuioa/bin/vnuioa"
+
+
+class SafetyTestCase(LabTestCase):
+    def remote_guest(self, **place):
+        """Return a guest whose flavor says `io`, two hops from its NIC."""
+        return self.guest("floating_sharedset", AWAY, shared=SHARED, **place)
+
+    def wait_for_copy(self, guest):
+        self.wait_for("its copy to start", lambda: guest.ram_share(NIC_NODE) > 0.1)
+
+
+class UndoTest(SafetyTestCase):
+    def test_a_move_that_hurts_is_undone_within_the_copy_rate_and_the_shared_cpus(self):
+        self.share_cpus(SHARED)
+        guest = self.remote_guest()
+        pid, as_nova_made = guest.view()["pid"], guest.cpusets()
+        # The NIC's node has room on average, but whoever runs there must sit out these bursts.
+        self.host.put("/opt/bursts.py", (images.HERE / "bursts.py").read_text())
+        self.background("bursts", "python3 -S /opt/bursts.py 0 1")
+        readings = self.record(guest)
+        self.start_agent("enforce", SLOW_COPY)
+
+        def undone():
+            return [move for move in self.moves(guest) if move["trigger"] == "undo"]
+
+        (undo,) = self.wait_for("an undo", undone)
+        self.note(f"undone: {undo['reason']}")
+        self.assertIn("since its move, it waits for a CPU", undo["reason"])
+        self.assertEqual(("release", [AWAY]), (undo["action"], undo["memory_nodes"]))
+        self.assertEqual(as_nova_made, guest.cpusets())
+        self.wait_for_cycles(5)
+        self.assertEqual(["plan", "undo"], [move["trigger"] for move in self.moves(guest)])
+        self.assert_ran_throughout(guest, pid)
+
+        seen = readings()
+        allowed = {frozenset(thread["allowed"]) for r in seen for thread in r["threads"]}
+        self.assertEqual({frozenset(SHARED), frozenset(cpus_of(NIC_NODE))}, allowed)
+        self.check_copy_rate(seen)
+
+    def check_copy_rate(self, readings):
+        def mib(reading):
+            return reading["ram_pages"].get(str(NIC_NODE), 0) / PAGES_PER_MIB
+
+        self.assertGreater(max(map(mib, readings)), 4 * BATCH_MIB)
+        for early, late in itertools.combinations(readings, 2):
+            cap_mib = COPY_MIB_PER_S * (late["until_s"] - early["from_s"]) + BATCH_MIB
+            self.assertLessEqual(abs(mib(late) - mib(early)), cap_mib)
+
+
+class FaultTest(SafetyTestCase):
+    def test_slow_guests_outlive_kills_at_each_step_a_restart_of_libvirtd_and_a_destroy(self):
+        self.share_cpus(SHARED)
+        moved, pinned = self.remote_guest(), self.guest("numa_shared", 1)
+        before = {g: (g.view()["pid"], g.cpusets()) for g in (moved, pinned)}
+
+        self.configure("enforce", SLOW_COPY)
+        self.host.put("/opt/dying.py", (support.PROJECT / "tests/dying.py").read_text())
+        shares = {}
+        for step in dying.STEPS:
+            command = f"/opt/vnuioa/bin/python /opt/dying.py {step}"
+            status = self.host.run(f"{command} --config-dir /etc/vnuioa >&2 || echo $?")
+            self.assertEqual("137", status.strip(), step)
+            self.assertEqual(step != "journalled", moved.allowed_cpus() == cpus_of(NIC_NODE), step)
+            shares[step] = round(moved.ram_share(NIC_NODE), 2)
+        self.note(f"RAM on the NIC's node after each kill: {shares}")
+        self.assertTrue(0 < shares["copying"] < 0.9, shares)
+
+        self.addCleanup(self.stop_agent)
+        doomed = self.remote_guest(ram_mib=384)
+        self.host.run("systemctl start vnuioa-agent")
+        (finished,) = self.wait_for("the move to be finished", lambda: self.moves(moved))
+        self.assertEqual(("recovery", "done"), (finished["trigger"], finished["status"]))
+        self.assertGreaterEqual(moved.ram_share(NIC_NODE), 0.95)
+
+        self.wait_for_copy(doomed)
+        self.host.run("systemctl restart libvirtd")
+        share = doomed.ram_share(NIC_NODE)
+        self.wait_for("the copy to go on", lambda: doomed.ram_share(NIC_NODE) > share + 0.05)
+        self.assertLess(doomed.ram_share(NIC_NODE), 0.9)
+        doomed.remove()
+        (ended,) = self.wait_for("the copy to end", lambda: self.moves(doomed))
+        self.assertEqual(("failed", "it is gone"), (ended["status"], ended["detail"]))
+        self.assertEqual(cpus_of(NIC_NODE), moved.allowed_cpus())
+
+        self.host.run("systemctl kill -s KILL vnuioa-agent; systemctl stop vnuioa-agent")
+        self.assertEqual(cpus_of(NIC_NODE), moved.allowed_cpus())
+        released = json.loads(self.host.run(f"{VNUIOA} release --all -f json"))["instances"]
+        self.assertEqual([moved.uuid], [g["uuid"] for g in released if g["was_confined"]])
+        for guest, (pid, cpusets) in before.items():
+            self.assertEqual(cpusets, guest.cpusets())
+            self.assert_ran_throughout(guest, pid)
+        self.assertNotIn("Traceback", self.log())
+
+    def test_slow_a_full_disk_stops_moves_and_numad_releases_what_was_moved(self):
+        guest = self.remote_guest()
+        self.host.run("mkdir -p /var/lib/vnuioa; mount -t tmpfs -o size=1M none /var/lib/vnuioa")
+        self.addCleanup(self.host.run, "umount /var/lib/vnuioa")
+        self.configure("enforce", "[moves]\ncooldown = 0\n")
+        self.addCleanup(self.stop_agent)
+        self.host.run("cp /dev/zero /var/lib/vnuioa/filler || true; systemctl start vnuioa-agent")
+        self.wait_for("a warning", lambda: "can be released but not moved" in self.log())
+        self.wait_for_cycles(4)
+        self.assertEqual(SHARED, guest.allowed_cpus())
+
+        self.host.run("rm /var/lib/vnuioa/filler")
+        self.wait_for("a move", lambda: "done" in [m["status"] for m in self.moves(guest)])
+        self.assertEqual(cpus_of(NIC_NODE), guest.allowed_cpus())
+
+        self.addCleanup(self.host.run, "systemctl stop numad")
+        self.host.run("cp /dev/zero /var/lib/vnuioa/filler || true; systemctl start numad")
+        self.wait_for("the release", lambda: "released, as the agent only observes" in self.log())
+        self.assertIn("numad is running", self.log())
+        self.assertEqual(SHARED, guest.allowed_cpus())
