@@ -1,0 +1,155 @@
+"""A simulated day in which load wavers around 80%, under the real agent with default options."""
+
+import argparse
+import collections
+import dataclasses
+import json
+import logging
+import math
+import random
+import statistics
+import tempfile
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from vnuioa_agent.model.affinity import shares
+from vnuioa_agent.model.move import MoveResult
+from vnuioa_agent.sampler.host import Sample
+from vnuioa_demo.agent import run_cycles, start_agent
+from vnuioa_demo.guest import nova_xml
+from vnuioa_demo.host import FOUR_SOCKET_RING, TWO_SOCKETS, Hardware, SimulatedHost
+
+INTERVAL_S, DAY_S = 10, 24 * 3600
+OVERLOAD = 0.8
+CPUS, FLOATING_PER_NODE = 16, 4
+_PINNED = '<numatune><memory mode="strict" nodeset="{}"/></numatune>'
+
+
+@dataclasses.dataclass(frozen=True)
+class Figures:
+    """An overload is a stretch in which a node's load, over the last minute, is above 80%."""
+
+    changes: int
+    most_changes: int
+    overloads: int
+    longest_overload_s: int
+
+
+class _Demand:
+    """A guest's CPUs over time: a slow swing, a quicker one, and noise."""
+
+    def __init__(self, mean: float, draw: random.Random) -> None:
+        self._mean = mean
+        self._draw = draw
+        self._waves = [
+            (size, draw.uniform(*period_s), draw.uniform(0, math.tau))
+            for size, period_s in ((0.25, (3 * 3600, 12 * 3600)), (0.15, (600, 3600)))
+        ]
+
+    def at(self, now: float) -> float:
+        swing = sum(size * math.sin(math.tau * now / s + phase) for size, s, phase in self._waves)
+        return self._mean * (1 + swing + self._draw.gauss(0, 0.05))
+
+
+def simulate(root: Path, seed: int, mode: str = "enforce") -> Figures:
+    """Run one day. Half the nodes begin at 80% on average, the NIC's among them, and half at 50%."""
+    draw = random.Random(seed)
+    hardware = Hardware(TWO_SOCKETS if seed % 2 else FOUR_SOCKET_RING, CPUS)
+    host, demands = SimulatedHost(root, "host", hardware), {}
+    for n in range(len(host.cpus)):
+        pinned, floating = (0.4, 0.4) if n % 2 == 0 else (0.25, 0.25)
+        guest = host.boot(nova_xml(f"pinned-{n}", 12, 16, {}, _PINNED.format(n)), 0, node=n)
+        demands[guest.pid] = _Demand(pinned * CPUS, draw)
+        for number in range(FLOATING_PER_NODE):
+            io_per_s = 20_000 if n == 0 or number == 0 else 10
+            guest = host.boot(nova_xml(f"guest-{n}-{number}", 4, 16, {}), 0, io_per_s, n)
+            demands[guest.pid] = _Demand(floating * CPUS / FLOATING_PER_NODE, draw)
+
+    results: list[MoveResult] = []
+    agent = start_agent(host, mode, on_result=results.append)
+    run_cycles(host, agent, 1)
+    assert agent.sample is not None
+    sampler = _DirectSampler(host, agent.sample)
+    recent = [collections.deque[float](maxlen=60 // INTERVAL_S) for _ in host.cpus]
+    over_s, stretches = [0] * len(host.cpus), []
+    # Writing the counters to files and reading them back would take most of the time.
+    agent.sampler.sample = sampler.sample  # type: ignore[method-assign]
+    with mock.patch.multiple(
+        host.tree, write_counters=_skip, write_cpu_time=_skip, write_packets=_skip
+    ):
+        while host.clock.now() < DAY_S:
+            for pid, guest in host.guests.items():
+                guest.cpu_demand = demands[pid].at(host.clock.now())
+            run_cycles(host, agent, 1)
+            for n, loads in enumerate(recent):
+                loads.append(host.load(n))
+                if statistics.fmean(loads) > OVERLOAD:
+                    over_s[n] += INTERVAL_S
+                elif over_s[n]:
+                    stretches.append(over_s[n])
+                    over_s[n] = 0
+    agent.stop()
+    changes = collections.Counter(result.decision.instance.uuid for result in results)
+    most = max(changes.values(), default=0)
+    return Figures(changes.total(), most, len(stretches), max(*stretches, *over_s))
+
+
+def _skip(*_: object) -> None:
+    pass
+
+
+class _DirectSampler:
+    """Takes what changes from the simulated host itself, and the rest from a real sample."""
+
+    def __init__(self, host: SimulatedHost, first: Sample) -> None:
+        self._host = host
+        self._first = first
+        self._wait_s = {pid: guest.wait_s for pid, guest in host.guests.items()}
+
+    def sample(self, *_: Any, **__: Any) -> Sample:
+        host, first, instances = self._host, self._first, []
+        for instance, guest in zip(first.snapshot.instances, host.guests.values(), strict=True):
+            waited_s, self._wait_s[guest.pid] = guest.wait_s - self._wait_s[guest.pid], guest.wait_s
+            held = first.topology.nodes_of(guest.cpuset)
+            instances.append(
+                dataclasses.replace(
+                    instance,
+                    cpu_demand=guest.cpu_demand,
+                    cpu_wait=waited_s / INTERVAL_S,
+                    run_share=shares(collections.Counter(cpu // CPUS for cpu in guest.vcpu_on)),
+                    resident_mib=guest.resident_mib(),
+                    confined_to=held if len(held) < len(host.cpus) else (),
+                )
+            )
+        nodes = {
+            n: dataclasses.replace(node, load=host.load(n))
+            for n, node in first.snapshot.nodes.items()
+        }
+        return dataclasses.replace(
+            first,
+            snapshot=dataclasses.replace(first.snapshot, nodes=nodes, instances=tuple(instances)),
+            written_cpus={guest.domain.uuid: guest.cpuset for guest in host.guests.values()},
+        )
+
+
+def main() -> None:
+    """Print the figures."""
+    parser = argparse.ArgumentParser(prog="tools/bench day", description=__doc__)
+    parser.add_argument("--json", action="store_true", help="end with one JSON object")
+    parser.add_argument("--days", type=int, default=10, help="seeded days to simulate")
+    parser.add_argument("--mode", choices=("enforce", "observe"), default="enforce")
+    args = parser.parse_args()
+    logging.disable(logging.WARNING)
+    days = []
+    for seed in range(args.days):
+        with tempfile.TemporaryDirectory(prefix="vnuioa-bench-") as directory:
+            days.append(simulate(Path(directory), seed, args.mode))
+        print(f"Simulated day {seed}: {days[-1]}", flush=True)
+    if args.json:
+        worst = ("most_changes", "longest_overload_s")
+        print(json.dumps({key: max(getattr(day, key) for day in days) for key in worst}))
+
+
+if __name__ == "__main__":
+    main()

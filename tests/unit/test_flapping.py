@@ -1,0 +1,62 @@
+"""Acting only on what lasts, and ever more rarely."""
+
+from benchmarks import day
+from tests.unit.simulated import PINNED, TRAFFIC, SimulatedTestCase
+from vnuioa_agent.model.move import Status, Trigger
+from vnuioa_agent.service.pacing import Pacer
+
+
+class SmoothingTest(SimulatedTestCase):
+    def test_bursts_of_io_move_nothing_and_lasting_io_moves_within_two_minutes(self):
+        guest = self.boot(2)
+        self.start(smoothing_s=60)
+        for guest.packets_per_s in (TRAFFIC, TRAFFIC, TRAFFIC, 0, 0, 0, 0) * 4:
+            self.cycles(1)
+        self.assert_untouched(guest, 2)
+        guest.packets_per_s = TRAFFIC
+        self.cycles(12)
+        self.assertEqual({0: 128}, guest.resident_mib())
+
+    def test_spikes_of_load_move_nothing(self):
+        guest, spiky = self.boot(2), self.boot(2, "spiky", vcpus=4, xml=PINNED.format(2))
+        self.start(smoothing_s=60)
+        for spiky.cpu_demand in (3, 3, 3, 2.1, 2.1, 2.1, 2.1) * 4:
+            self.cycles(1)
+        self.assert_untouched(guest, 2)
+
+    def test_one_overload_moves_one_guest_though_earlier_samples_still_show_it(self):
+        for number in range(4):
+            self.boot(2, f"guest-{number}", demand=0.95)
+        self.start(smoothing_s=120)
+        self.cycles(24)
+        self.assertEqual(1, len(self.results))
+
+    def test_a_relieved_node_is_not_filled_again_in_a_lull(self):
+        guest = self.boot(0, io=TRAFFIC)
+        ballast = self.boot(0, "ballast", demand=2.5, vcpus=4, xml=PINNED.format(0))
+        self.start(conf="[moves]\ncooldown = 0\n")
+        self.cycles(5)
+        ballast.cpu_demand = 1
+        self.cycles(20)
+        self.assertEqual(1, len(self.results))
+        self.host.run(3600)
+        self.cycles(4)
+        self.assertEqual({0: 128}, guest.resident_mib())
+
+
+class CooldownTest(SimulatedTestCase):
+    def test_it_grows_with_each_change_in_a_day_and_is_short_again_after_one(self):
+        pacer, rests = Pacer(self.host.clock, 3, 300), []
+        for _ in range(4):
+            pacer.note("guest", Trigger.PLAN, Status.DONE)
+            rests.append(pacer.resting()["guest"])
+            self.host.clock.sleep(rests[-1])
+        self.assertEqual([300, 3600, 86400, 300], rests)
+
+
+class DayTest(SimulatedTestCase):
+    def test_load_that_wavers_around_80_percent_moves_no_guest_often_and_no_overload_lasts(self):
+        figures = day.simulate(self.directory / "day", seed=1)
+        self.assertGreater(figures.overloads, 3)
+        self.assertIn(figures.most_changes, range(1, 5))
+        self.assertLessEqual(figures.longest_overload_s, 300)
