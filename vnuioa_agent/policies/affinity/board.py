@@ -89,6 +89,9 @@ class Board:
     def best_option(self, guest: int, fines: Sequence[float]) -> Option:
         """Return the option worth most after its fines. Between equals, keep the one taken."""
         best, menu = self.taken[guest], self.menus[guest]
+        if best is menu[0] and all(self.spare[used] >= -EPSILON for used, _ in best.uses):
+            self.work += 1
+            return best
         spare = self.spare_without(guest)
         most = best.worth - fine(best.uses, spare, fines) + NOISE
         for option in menu:

@@ -5,6 +5,8 @@ from vnuioa_agent.policies.affinity.board import NOISE, Board, Option, fine, fit
 
 # How many ways to go on are tried at each step of a chain. Short chains are cheap, and go first.
 SHAPES = ((1, 1), (3, 2, 1, 1, 1, 1))
+# Each pass over the guests leaves room for the next, but seldom for more than two.
+MAX_FILLS = 10
 # For choosing the next step: what a CPU that is still overdrawn is expected to cost.
 EXPECTED_COST = 0.5
 # What a CPU taken off an overloaded node is worth. No guest loses this much score by leaving.
@@ -13,16 +15,14 @@ RELIEF_WORTH = 4.0
 
 def fill(board: Board) -> None:
     """Give guests the better options that there is room for, until there are none."""
-    again = True
-    while again:
-        again = False
+    for _ in range(MAX_FILLS):
+        before = list(board.taken)
         for guest in _by_hope(board):
-            spare, now = board.spare_without(guest), board.taken[guest]
-            for option in _better(board, guest):
-                if fits(option.uses, spare):
-                    board.take(guest, option)
-                    break
-            again |= board.taken[guest] is not now
+            spare = board.spare_without(guest)
+            if option := next((o for o in _better(board, guest) if fits(o.uses, spare)), None):
+                board.take(guest, option)
+        if board.taken == before:
+            return
 
 
 def improve(board: Board, max_work: int) -> None:

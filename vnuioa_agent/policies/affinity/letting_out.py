@@ -21,8 +21,9 @@ def let_out(draft: Draft) -> None:
     for node in draft.overloaded:
         _shed(draft, node, functools.partial(widenings.of, node), exempt=False)
     # A release is exempt from the limits, so no widening is planned on the room that one leaves.
+    releases = functools.cache(lambda guest: [guest.released()])
     for node in draft.overloaded:
-        _shed(draft, node, lambda guest: [guest.released()], exempt=True)
+        _shed(draft, node, releases, exempt=True)
 
 
 def _shed(

@@ -14,10 +14,10 @@ from vnuioa_agent.policies.affinity.places import Places
 from vnuioa_agent.policies.guest import Guest
 
 # The sets of nodes weighed for all guests together, and the fewest for one guest.
-MAX_SETS = 8000
+MAX_SETS = 4000
 MIN_SETS_EACH = 4
-# Scoring a set takes time by the cube of its nodes. Guests past this total, the idlest, stay.
-MAX_SCORING_WORK = 4_000_000
+# Scoring a wide set takes time by the cube of its nodes. Past this total, wide guests stay.
+MAX_WIDE_WORK = 400_000
 
 
 class Menus:
@@ -164,7 +164,7 @@ def _sets_to_weigh(places: Places, guests: Sequence[Guest]) -> list[tuple[Guest,
     movable = [guest for guest in guests if not guest.fixed]
     movable.sort(key=lambda guest: (-round(guest.instance.cpu_demand, 6), guest.identity))
     quota = max(MIN_SETS_EACH, MAX_SETS // max(1, len(movable)))
-    weighed, work = [], 0
+    weighed, work_left = [], MAX_WIDE_WORK
     for number, guest in enumerate(movable):
         sets = places.cpu_sets(guest)
         if len(sets) > quota:
@@ -172,8 +172,14 @@ def _sets_to_weigh(places: Places, guests: Sequence[Guest]) -> list[tuple[Guest,
             ranked, half = places.most_promising(guest, sets), quota // 2
             rest = ranked[half:]
             sets = ranked[:half] + [rest[(number * half + k) % len(rest)] for k in range(half)]
-        work += sum(len(nodes) ** 3 for nodes in sets)
-        if work > MAX_SCORING_WORK:
-            break
+            if (home := places.nearest_its_memory(guest, ranked)) not in sets:
+                sets[-1] = home
+        if sets and len(sets[0]) > 1:
+            work_each = len(sets[0]) ** 3
+            if work_left < work_each:
+                continue
+            if work_left < work_each * len(sets):
+                sets = places.most_promising(guest, sets)[: work_left // work_each]
+            work_left -= work_each * len(sets)
         weighed.append((guest, sets))
     return weighed

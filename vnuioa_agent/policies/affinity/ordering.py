@@ -40,15 +40,14 @@ def _with_memory(room: Room, waiting: list[Outcome]) -> list[Outcome]:
 
 def _with_cpus(room: Room, ready: list[Outcome]) -> list[Outcome]:
     """Leave out arrivals, the last first, until the rest overfill no node when made together."""
-    wave, trial = (
-        list(ready),
-        dataclasses.replace(room, load=dict(room.load), free_mib=dict(room.free_mib)),
-    )
+    wave = dict.fromkeys(ready)
+    trial = dataclasses.replace(room, load=dict(room.load), free_mib=dict(room.free_mib))
     for outcome in wave:
         trial.add(outcome)
     limit = {n: max(room.max_load[n], room.load[n]) + EPSILON for n in room.load}
     while full := [n for n in limit if trial.load[n] > limit[n]]:
-        last = next(o for o in reversed(wave) if o.added_load.get(full[0], 0) > 0)
-        wave.remove(last)
-        trial.add(last, -1)
-    return wave
+        for outcome in [o for o in reversed(wave) if o.added_load.get(full[0], 0) > 0]:
+            if trial.load[full[0]] > limit[full[0]]:
+                del wave[outcome]
+                trial.add(outcome, -1)
+    return list(wave)

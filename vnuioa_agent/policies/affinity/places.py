@@ -46,6 +46,11 @@ class Places:
         pull = {n: 4 * guest.nic_weight * to_nic[n] + to_memory[n] for n in self._usable}
         return sorted(sets, key=lambda nodes: -sum(map(pull.__getitem__, nodes)))
 
+    def nearest_its_memory(self, guest: Guest, sets: Sequence[Nodes]) -> Nodes:
+        """Return the set of nodes that a guest can go to with the least copying."""
+        to_memory = self._near_memory(_key(guest.instance.used_memory))
+        return max(sets, key=lambda nodes: max(map(to_memory.__getitem__, nodes)))
+
     def of(self, guest: Guest, sets: Sequence[Nodes]) -> Iterator[Place]:
         """Yield a guest's places on the given sets of nodes: its vCPUs alone, and with its pages.
 
@@ -77,7 +82,17 @@ class Places:
 
     def _find_cpu_sets(self, needed: int) -> list[Nodes]:
         singles: list[Nodes] = [(n,) for n in self._usable if self._nodes[n].cpus >= needed]
-        return singles or fit.smallest_sets(self._growths, needed)
+        if singles:
+            return singles
+        found = {self._trimmed(grown, needed) for grown in fit.smallest_sets(self._growths, needed)}
+        return sorted(nodes for nodes in found if len(nodes) == min(map(len, found)))
+
+    def _trimmed(self, grown: Nodes, needed: int) -> Nodes:
+        """Drop the small nodes that a larger one, added later, has made needless."""
+        kept = sorted(grown, key=lambda n: -self._nodes[n].cpus)
+        while sum(self._nodes[n].cpus for n in kept[:-1]) >= needed:
+            kept.pop()
+        return tuple(sorted(kept))
 
     @functools.cached_property
     def _growths(self) -> list[fit.Growth]:

@@ -16,33 +16,26 @@ from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Instance, Snapshot
 from vnuioa_agent.policies.affinity import letting_out, ordering, rules, search
 from vnuioa_agent.policies.affinity.draft import Draft
+from vnuioa_agent.policies.affinity.effort import effort_for
 from vnuioa_agent.policies.affinity.menus import Menus
 from vnuioa_agent.policies.guest import Guest
-
-MAX_ROUNDS = 8
-MAX_ATTEMPTS = 4
-# A host with many guests gets fewer rounds: this many guests, counted once in each.
-MAX_GUEST_ROUNDS = 1500
 
 
 def settle(snapshot: Snapshot, guests: Sequence[Guest], settings: Settings) -> tuple[Draft, Menus]:
     """Return the plan, and the options that the guests had."""
     draft, menus = _round(snapshot, guests, settings)
-    if rules.is_live(settings):
-        # The agent makes a few of the moves and plans again, so it has rounds of its own.
-        if ordering.can_be_made_in_turn(draft):
-            return draft, menus
+    if rules.is_live(settings) and not ordering.can_be_made_in_turn(draft):
         return _round(snapshot, guests, settings, reuse_memory=False)
 
     seen = [_summary(draft)]
-    for _ in range(min(MAX_ROUNDS, MAX_GUEST_ROUNDS // max(1, len(guests))) - 1):
+    for _ in range(effort_for(len(guests), settings).replans):
         if not draft.changes():
             break
-        after, later = _result(draft)
-        second, _ = _round(after, list(later), settings)
+        after, earlier = _result(draft)
+        second, _ = _round(after, list(earlier), settings)
         if not second.changes():
             break
-        folded = _fold(draft, {later[guest]: step for guest, step in second.changes().items()})
+        folded = _fold(draft, {earlier[guest]: step for guest, step in second.changes().items()})
         if not _keeps_the_rules(folded) or _summary(folded) in seen:
             break
         draft = folded
@@ -53,10 +46,13 @@ def settle(snapshot: Snapshot, guests: Sequence[Guest], settings: Settings) -> t
 def _round(
     snapshot: Snapshot, guests: Sequence[Guest], settings: Settings, reuse_memory: bool = True
 ) -> tuple[Draft, Menus]:
+    """Plan once. A guest confined to a node that ends overloaded would only be let out again."""
     menus = Menus(snapshot, guests, settings, reuse_memory)
-    effort = search.LIVE if rules.is_live(settings) else search.LASTING
+    effort = effort_for(len(guests), settings)
     closed: set[int] = set()
-    for _ in range(MAX_ATTEMPTS):
+    for retries_left in range(effort.retries, -1, -1):
+        if not retries_left:
+            closed.update(menus.overloaded)
         board = search.search(menus, closed, effort)
         moves = {g: o for g, o in zip(menus.guests, board.taken, strict=True) if o.cpu_nodes}
         draft = Draft(snapshot, guests, settings)
@@ -64,7 +60,6 @@ def _round(
             draft.choose(guest, guest.moved(option.cpu_nodes, option.memory_nodes))
         letting_out.let_out(draft)
         draft.prune()
-        # A guest confined to a node that ends overloaded would only have to be let out again.
         crowded = {n for n, load in draft.room.load.items() if load > settings.overload + EPSILON}
         if all(crowded.isdisjoint(option.cpu_nodes) for option in moves.values()):
             break
@@ -81,11 +76,11 @@ def _result(draft: Draft) -> tuple[Snapshot, dict[Guest, Guest]]:
     }
     instances = tuple(_placed(guest, outcome) for guest, outcome in draft.chosen.items())
     after = dataclasses.replace(draft.snapshot, nodes=nodes, instances=instances)
-    later = {}
+    earlier = {}
     for guest, instance in zip(draft.chosen, instances, strict=True):
         stay = Outcome(Action.STAY, (), (), draft.chosen[guest].locality, {}, {}, 0)
-        later[dataclasses.replace(guest, snapshot=after, instance=instance, stay=stay)] = guest
-    return after, later
+        earlier[dataclasses.replace(guest, snapshot=after, instance=instance, stay=stay)] = guest
+    return after, earlier
 
 
 def _placed(guest: Guest, outcome: Outcome) -> Instance:
