@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
 
+import psutil
+
 from benchmarks.settled import guest_xml, settled_host
 from vnuioa_agent.cmd.machine import allow_many_open_files
 from vnuioa_agent.host.files import OpenFile
@@ -25,7 +27,7 @@ from vnuioa_demo.agent import configuration
 
 GUESTS = 200
 INTERVAL_S = 10
-WARM_CYCLES = 4
+WARM_CYCLES = 7
 SAMPLES = 9
 
 
@@ -90,6 +92,7 @@ def kernel_extra_s(paths: list[Path]) -> tuple[float, list[str]]:
     """
     examples = {
         "stat": ["/proc/thread-self/stat"],
+        "schedstat": ["/proc/thread-self/schedstat"],
         "cpu.stat": ["/sys/fs/cgroup/*/cpu.stat", "/sys/fs/cgroup/*/*/cpu.stat"],
         "cpuset.cpus": ["/sys/fs/cgroup/*/cpuset.cpus"],
         "memory.numa_stat": ["/sys/fs/cgroup/*/memory.numa_stat"],
@@ -102,8 +105,7 @@ def kernel_extra_s(paths: list[Path]) -> tuple[float, list[str]]:
     extra = {}
     for name, patterns in examples.items():
         found = [path for pattern in patterns for path in Path("/").glob(pattern[1:])]
-        if found:
-            generated = next(path for path in paths if path.name == name)
+        if found and (generated := next((path for path in paths if path.name == name), None)):
             extra[name] = max(0, each_s(found[0]) - each_s(generated))
     total = sum(extra.get(p.name, max(extra.values())) for p in paths if p.name in examples)
     # /proc/net/dev has a line for each link, and the generated host has a link for each guest.
@@ -113,7 +115,7 @@ def kernel_extra_s(paths: list[Path]) -> tuple[float, list[str]]:
 
 
 def run_daemon(directory: Path, cycles: int) -> tuple[float, float]:
-    """Return the real daemon's CPU seconds for each cycle, and its peak memory in MiB."""
+    """Return the CPU seconds for each cycle, and the peak MiB, of the daemon and its helper."""
     host = settled_host(directory / "root", GUESTS)
     domains = "".join(guest_xml(number).replace("kvm", "test") for number in range(GUESTS))
     (directory / "libvirt.xml").write_text(f"<node>{domains}</node>")
@@ -128,22 +130,29 @@ def run_daemon(directory: Path, cycles: int) -> tuple[float, float]:
             assert daemon.stdout is not None
             try:
                 next(line for line in daemon.stdout if "is starting" in line)
-                start, used_s = time.monotonic(), []
+                helpers = psutil.Process(daemon.pid).children()
+                processes = [psutil.Process(daemon.pid), *helpers]
+                start, used_s, peak_mib = time.monotonic(), [], 0.0
                 for cycle in range(WARM_CYCLES + cycles + 1):
                     # The tree changes between the daemon's samples, never during one.
                     time.sleep(max(0, start + (cycle + 0.5) * INTERVAL_S - time.monotonic()))
-                    tasks = Path(f"/proc/{daemon.pid}/task").glob("*/schedstat")
-                    used_s.append(sum(int(task.read_text().split()[0]) for task in tasks) / 1e9)
+                    used_s.append(sum(sum(process.cpu_times()[:4]) for process in processes))
+                    peak_mib = max(peak_mib, memory_mib(daemon.pid, helpers))
                     host.run(INTERVAL_S)
-                status = Path(f"/proc/{daemon.pid}/status").read_text()
             finally:
                 daemon.kill()
             if trouble := re.findall(
                 r".* (?:WARNING|ERROR) .*|.*: move to .*", daemon.stdout.read()
             ):
                 raise SystemExit(f"The run does not count, as the daemon logged: {trouble[0]}")
-    peak_kib = int(re.findall(r"VmHWM:\s+(\d+)", status)[0])
-    return (used_s[-1] - used_s[WARM_CYCLES]) / cycles, peak_kib / 1024
+    return (used_s[-1] - used_s[WARM_CYCLES]) / cycles, peak_mib
+
+
+def memory_mib(daemon: int, helpers: list[psutil.Process]) -> float:
+    """Return the daemon's peak resident memory, and the pages that its helper has to itself."""
+    (peak_kib,) = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{daemon}/status").read_text())
+    own_bytes: int = sum(helper.memory_full_info().uss for helper in helpers)
+    return int(peak_kib) / 1024 + own_bytes / 2**20
 
 
 def probe_and_c_ns(directory: Path) -> tuple[float, float]:
@@ -180,7 +189,7 @@ def main() -> None:
         f"for a real kernel's files{f' (no example here of {guessed})' if guessed else ''}\n"
         f"  a sample: {sample_s * 1000:.1f} ms; only reading its {len(paths)} files: "
         f"{bare_s * 1000:.1f} ms; with {10 * GUESTS} guests: {large_s * 1000:.1f} ms\n"
-        f"  the daemon's peak memory: {rss_mib:.0f} MiB\n"
+        f"  the peak memory of the daemon and its helper: {rss_mib:.0f} MiB\n"
         f"Measured on this machine: the probe {probe_ns:.1f} ns, a chase in C {c_ns:.1f} ns"
     )
     if args.json:

@@ -21,19 +21,23 @@ from vnuioa_demo.guest import nova_xml
 from vnuioa_demo.host import FOUR_SOCKET_RING, TWO_SOCKETS, Hardware, SimulatedHost
 
 INTERVAL_S, DAY_S = 10, 24 * 3600
-OVERLOAD = 0.8
+OVERLOAD, FILL_LIMIT = 0.8, 0.75
 CPUS, FLOATING_PER_NODE = 16, 4
 _PINNED = '<numatune><memory mode="strict" nodeset="{}"/></numatune>'
 
 
 @dataclasses.dataclass(frozen=True)
 class Figures:
-    """An overload is a stretch in which a node's load, over the last minute, is above 80%."""
+    """An overload is a stretch in which a node's load, over the last minute, is above 80%.
+
+    It is `on_a_full_host` if the whole host averaged over 75% meanwhile, as no move has room then.
+    """
 
     changes: int
     most_changes: int
     overloads: int
     longest_overload_s: int
+    longest_on_a_full_host_s: int
 
 
 class _Demand:
@@ -53,7 +57,7 @@ class _Demand:
 
 
 def simulate(root: Path, seed: int, mode: str = "enforce") -> Figures:
-    """Run one day. Half the nodes begin at 80% on average, the NIC's among them, and half at 50%."""
+    """Run one day. Half the nodes average 80% at first, the NIC's among them, and half 50%."""
     draw = random.Random(seed)
     hardware = Hardware(TWO_SOCKETS if seed % 2 else FOUR_SOCKET_RING, CPUS)
     host, demands = SimulatedHost(root, "host", hardware), {}
@@ -72,7 +76,9 @@ def simulate(root: Path, seed: int, mode: str = "enforce") -> Figures:
     assert agent.sample is not None
     sampler = _DirectSampler(host, agent.sample)
     recent = [collections.deque[float](maxlen=60 // INTERVAL_S) for _ in host.cpus]
-    over_s, stretches = [0] * len(host.cpus), []
+    # An overload is kept as the host's mean load at each of its samples.
+    overloads: list[list[float]] = []
+    ongoing: dict[int, list[float]] = {}
     # Writing the counters to files and reading them back would take most of the time.
     agent.sampler.sample = sampler.sample  # type: ignore[method-assign]
     with mock.patch.multiple(
@@ -82,17 +88,22 @@ def simulate(root: Path, seed: int, mode: str = "enforce") -> Figures:
             for pid, guest in host.guests.items():
                 guest.cpu_demand = demands[pid].at(host.clock.now())
             run_cycles(host, agent, 1)
+            now = list(map(host.load, range(len(recent))))
             for n, loads in enumerate(recent):
-                loads.append(host.load(n))
+                loads.append(now[n])
                 if statistics.fmean(loads) > OVERLOAD:
-                    over_s[n] += INTERVAL_S
-                elif over_s[n]:
-                    stretches.append(over_s[n])
-                    over_s[n] = 0
+                    ongoing.setdefault(n, []).append(statistics.fmean(now))
+                elif n in ongoing:
+                    overloads.append(ongoing.pop(n))
     agent.stop()
     changes = collections.Counter(result.decision.instance.uuid for result in results)
-    most = max(changes.values(), default=0)
-    return Figures(changes.total(), most, len(stretches), max(*stretches, *over_s))
+    overloads += ongoing.values()
+    longest_s = (
+        max((len(o) for o in overloads if (statistics.fmean(o) > FILL_LIMIT) == full), default=0)
+        * INTERVAL_S
+        for full in (False, True)
+    )
+    return Figures(changes.total(), max(changes.values(), default=0), len(overloads), *longest_s)
 
 
 def _skip(*_: object) -> None:
@@ -147,7 +158,7 @@ def main() -> None:
             days.append(simulate(Path(directory), seed, args.mode))
         print(f"Simulated day {seed}: {days[-1]}", flush=True)
     if args.json:
-        worst = ("most_changes", "longest_overload_s")
+        worst = ("most_changes", "longest_overload_s", "longest_on_a_full_host_s")
         print(json.dumps({key: max(getattr(day, key) for day in days) for key in worst}))
 
 

@@ -101,7 +101,7 @@ class PlanCommandTest(support.TestCase):
     def test_the_shared_scenarios_hold(self):
         scenarios = support.SHARED / "scenarios"
         done = subprocess.run(
-            [sys.executable, scenarios / "check", *sorted(scenarios.glob("case-*.json"))],
+            [sys.executable, scenarios / "check"],
             env={**os.environ, "PATH": f"{support.BIN}:{os.environ['PATH']}"},
             capture_output=True,
             text=True,

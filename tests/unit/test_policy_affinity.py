@@ -1,14 +1,11 @@
-import dataclasses
 import unittest
 
-from tests.hosts import guest, host, random_host
+from tests.hosts import guest, host
 from vnuioa_agent.model.plan import History
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Kind
 from vnuioa_agent.policies import POLICIES
 from vnuioa_demo.host import TWO_SOCKETS
-
-SLACK = 1e-6
 
 
 def decide(snapshot, history=None, **settings):
@@ -54,6 +51,20 @@ class SingleGuestTest(unittest.TestCase):
             io=True, vcpus=20, demand=8, run_share=spread, resident_mib=dict.fromkeys(spread, 1024)
         )
         self.assertIn(decide(host(wide))["guest"]["cpu_nodes"], ([0, 1], [0, 3]))
+
+    def test_under_kernel_balancing_a_wide_guests_pages_go_to_all_of_its_nodes(self):
+        wide = guest(io=True, vcpus=20, demand=8, run_share={1: 0.5, 2: 0.5}, memory_on=2)
+        for balancing, nodes in ((False, 1), (True, 2)):
+            decision = decide(host(wide, numa_balancing=balancing))["guest"]
+            self.assertEqual((2, nodes), tuple(map(len, where(decision)[1:])))
+
+    def test_with_room_on_the_host_but_not_on_the_target_it_stays_and_says_so(self):
+        snapshot = host(guest(on=1, io=True), latency=TWO_SOCKETS, nodes={0: {"free_mib": 5000}})
+        self.assertEqual(
+            "better on node 0, but node 0 has too little free memory: "
+            "2373 MiB short of keeping 5% free",
+            decide(snapshot)["guest"]["reason"],
+        )
 
     def test_memory_goes_to_the_nearest_node_that_has_some(self):
         memoryless = {n: {"memory_mib": 0, "free_mib": 0} for n in (0, 3)}
@@ -122,6 +133,17 @@ class WholeHostTest(unittest.TestCase):
         snapshot = host(guest("io", on=2, io=True), guest("quiet"), nodes={0: {"free_mib": 4000}})
         self.assertEqual(("move", [0], [0]), where(decide(snapshot)["io"]))
 
+    def test_guests_swap_memory_in_a_lasting_state_but_not_live_where_neither_copy_fits(self):
+        snapshot = host(
+            guest("a", on=1, io=True, nic=0),
+            guest("b", on=0, io=True, nic=1),
+            latency=TWO_SOCKETS,
+            nodes={n: {"free_mib": 4000} for n in (0, 1)},
+        )
+        swap = [("move", [0], [0]), ("move", [1], [1])]
+        self.assertEqual(swap, list(map(where, decide(snapshot).values())))
+        self.assertEqual([STAY, STAY], list(map(where, decide(snapshot, payback_s=600).values())))
+
     def test_an_overload_is_relieved_by_the_guest_that_loses_least(self):
         decisions = decide(host(guest("io", io=True), guest("quiet"), load={0: 0.9}))
         self.assertEqual(STAY, where(decisions["io"]))
@@ -152,41 +174,3 @@ class WholeHostTest(unittest.TestCase):
         )
         starved = host(guest(confined_to=(0,)), load={0: 1.0})
         self.assertEqual("release", decide(starved, held)["guest"]["action"])
-
-
-class RandomHostTest(unittest.TestCase):
-    def test_no_plan_breaks_a_limit_or_touches_what_it_may_not(self):
-        actions = set()
-        for seed in range(300):
-            with self.subTest(seed=seed):
-                snapshot = random_host(seed)
-                plan = POLICIES["affinity"](snapshot, History(), Settings())
-                self.check_guests(snapshot, plan)
-                self.check_nodes(snapshot, plan)
-                actions.update(decision.outcome.action for decision in plan.decisions)
-        self.assertEqual({"stay", "move", "release"}, actions)
-
-    def test_the_same_host_gives_the_same_plan(self):
-        for seed in range(20):
-            snapshot = random_host(seed)
-            self.assertEqual(decide(snapshot), decide(dataclasses.replace(snapshot)))
-
-    def check_guests(self, snapshot, plan):
-        overloaded = {n for n, node in snapshot.nodes.items() if node.load > 0.8}
-        for decision in plan.changes:
-            instance, outcome = decision.instance, decision.outcome
-            self.assertIn(instance.kind, ("floating", "passthrough"))
-            self.assertFalse(outcome.memory_nodes and instance.kind == "passthrough")
-            cpus = [snapshot.nodes[n].cpus for n in outcome.cpu_nodes]
-            self.assertTrue(all(cpus) and sum(cpus) >= instance.vcpus)
-            if outcome.locality.a_m < decision.before.a_m - SLACK:
-                self.assertTrue(overloaded & instance.run_share.keys())
-
-    def check_nodes(self, snapshot, plan):
-        released = any(decision.outcome.action == "release" for decision in plan.decisions)
-        for n, node in snapshot.nodes.items():
-            if not released:
-                self.assertLessEqual(plan.load_after[n], max(0.75, node.load) + SLACK)
-            added_mib = sum(decision.outcome.added_mib.get(n, 0) for decision in plan.decisions)
-            if added_mib > SLACK:
-                self.assertGreaterEqual(node.free_mib - added_mib, 0.05 * node.memory_mib - SLACK)

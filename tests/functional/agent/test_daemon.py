@@ -1,11 +1,16 @@
 """The daemon and the commands that read a live host, on libvirt's own test driver."""
 
+import fcntl
 import json
+import os
 import signal
 import subprocess
 import time
+import unittest
 import uuid
 from unittest import mock
+
+import psutil
 
 from tests import support
 from tests.placement import Placement
@@ -78,6 +83,33 @@ class DaemonTest(ProgramTestCase):
         self.wait_for(lambda: placement.report(compute_uuid).enforcing)
         self.assertEqual(1, self.log.read_text().count("WARNING"), self.log.read_text())
 
+    def test_a_second_agent_refuses_to_start_until_the_first_is_dead(self):
+        conf = self.conf()
+        self.launch(conf)
+        self.wait_for(lambda: "is starting" in self.log.read_text())
+        self.assert_refused(
+            self.run_to_end("--config-file", conf), "another agent", self.daemon.pid
+        )
+        self.daemon.kill()
+        with (self.tree.root / "run/vnuioa-agent.lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # This waits until its helper has ended too.
+        self.launch(conf)
+        self.wait_for(lambda: "is starting" in self.log.read_text())
+
+    @unittest.skipIf(os.geteuid(), "only an agent that starts as root has a helper")
+    def test_it_ends_when_its_helper_does_so_that_systemd_starts_both_again(self):
+        self.launch(self.conf("[DEFAULT]\nsample_interval = 0.1\n"))
+        self.wait_for(lambda: "is starting" in self.log.read_text())
+        (helper,) = psutil.Process(self.daemon.pid).children()
+        helper.kill()
+        self.assertEqual(1, self.daemon.wait(60))
+        self.assertIn("helper has ended", self.log.read_text())
+
+    def run_to_end(self, *arguments):
+        command = [support.BIN / "vnuioa-agent", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        return done.returncode, done.stdout, done.stderr
+
     def test_a_wrong_option_is_one_line_and_a_failure(self):
         for arguments, words in (
             (
@@ -86,13 +118,7 @@ class DaemonTest(ProgramTestCase):
             ),
             (["--config-file", self.directory / "absent"], ("absent",)),
         ):
-            done = subprocess.run(
-                [support.BIN / "vnuioa-agent", *arguments],
-                capture_output=True,
-                text=True,
-                timeout=120,
-            )
-            self.assert_refused((done.returncode, done.stdout, done.stderr), *words)
+            self.assert_refused(self.run_to_end(*arguments), *words)
 
 
 class SnapshotTest(ProgramTestCase):

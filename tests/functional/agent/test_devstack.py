@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tests import support
 from vnuioa_agent.conf import load
+from vnuioa_demo.host import Hardware, SimulatedHost
 
 DEVSTACK = os.environ.get("DEVSTACK_DIR")
 UNIT = "devstack@vnuioa-agent.service"
@@ -94,11 +95,13 @@ enable_plugin vnuioa file://{self.repository} main
         unit = configparser.ConfigParser(interpolation=None)
         unit.read(self.directory / "units" / UNIT)
         self.assertEqual("root", unit["Service"]["User"])
-        # Start what systemd would, but away from this machine's libvirt. It is ended before its
+        # Start what systemd would, but away from this machine's own state. It is ended before its
         # second sample, which is when it would first call placement or the bus.
+        host = SimulatedHost(self.directory / "host", "host", Hardware())
         aside = self.file(
             "[DEFAULT]\nmode = observe\nsample_interval = 3600\n"
             "[libvirt]\nconnection_uri = test:///default\n"
+            f"[hardware]\nroot = {host.tree.root}\n"
         )
         command = [*shlex.split(unit["Service"]["ExecStart"]), "--config-file", aside]
         self.assertEqual(str(self.directory / "venv/bin/vnuioa-agent"), command[0])

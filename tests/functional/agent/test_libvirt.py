@@ -1,12 +1,13 @@
 """Our connection to libvirt, on its own test driver, which all of a process's connections share."""
 
+import queue
 import time
 import unittest
 
 import libvirt
 
 from vnuioa_agent.host.hypervisor import Libvirt
-from vnuioa_agent.model.errors import Refused
+from vnuioa_agent.model.errors import Busy, Refused
 from vnuioa_demo.guest import nova_xml
 
 URI = "test:///default"
@@ -45,5 +46,18 @@ class LibvirtTest(unittest.TestCase):
         self.assertRaisesRegex(Refused, "not running", self.ours.idle_domain, self.uuid)
         self.start()
         self.handle.suspend()
-        self.assertRaisesRegex(Refused, "not running", self.ours.idle_domain, self.uuid)
+        self.assertRaisesRegex(Busy, "not running", self.ours.idle_domain, self.uuid)
         self.assertRaisesRegex(Refused, "gone", self.ours.idle_domain, self.uuid[:-12] + "0" * 12)
+
+    def test_a_boot_is_told_of_as_the_domain_is_defined_and_as_it_starts(self):
+        told = queue.Queue()
+        self.ours.on_start(lambda *event: told.put(event))
+        self.ours.domains()
+        xml = nova_xml("new", 2, 128, {}, "<os><type>hvm</type></os>").replace("kvm", "test")
+        handle = self.novas.defineXML(xml)
+        self.addCleanup(handle.undefine)
+        while told.get(timeout=60) != ("new", False):
+            pass
+        handle.create()
+        self.addCleanup(handle.destroy)
+        self.assertEqual(("new", True), told.get(timeout=60))

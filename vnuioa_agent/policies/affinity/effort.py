@@ -16,7 +16,7 @@ class Effort:
     chains: int
     # Passes over the guests in bidding, which is what bounds it on a host with a handful.
     sweeps: int = 400
-    # Searches made again, with more nodes closed, when a guest was sent to one that ends overloaded.
+    # Searches made again, with more nodes closed, if a guest went to one that ends overloaded.
     retries: int = 3
     # Times that the plan's own result is planned.
     replans: int = 0

@@ -74,6 +74,9 @@ class Places:
 
     def _projected(self, guest: Guest, nodes: Nodes) -> Iterator[Place]:
         copies = [] if guest.pages_fixed else fit.memory_sets(self._nodes, self._latency, nodes)
+        if guest.snapshot.numa_balancing and any(self._nodes[n].memory_mib for n in nodes):
+            # The kernel would spread pages that were gathered on one of the nodes out again.
+            copies = copies[:1]
         for memory_nodes in [(), *copies]:
             outcome = guest.moved(nodes, memory_nodes)
             if outcome.memory_nodes == memory_nodes:
