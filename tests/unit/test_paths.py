@@ -13,6 +13,7 @@ from tests.unit.simulated import SimulatedTestCase
 from vnuioa_agent.host.paths import ovsdb
 from vnuioa_agent.host.paths.netlink import Netlink
 from vnuioa_agent.model.errors import Unavailable
+from vnuioa_agent.model.report import TUNNELS
 from vnuioa_demo.guest import nova_xml
 
 NET = "sys/class/net"
@@ -82,6 +83,10 @@ class KernelLinkTest(PathTestCase):
             self.agent.cycle()
         share = self.agent.sample.snapshot.instances[0].device_share
         self.assertEqual({1: 0.75, 3: 0.25}, {n: round(value, 2) for n, value in share.items()})
+
+    def test_an_empty_host_reports_the_nics_behind_its_bridges(self):
+        self.assertEqual([], list(self.measured()))
+        self.assertEqual([(0, None)], self.nics())
 
     def test_macvtap(self):
         self.tree.add_link("macvtap0", lower="eth2")
@@ -206,7 +211,7 @@ class SwitchTest(PathTestCase):
 
     def test_an_empty_host_reports_the_nics_that_a_guest_would_use(self):
         self.measured()
-        self.assertEqual([(1, "physnet1"), (2, "fast"), (3, None)], self.nics())
+        self.assertEqual([(1, "physnet1"), (2, "fast"), (3, TUNNELS)], self.nics())
 
     def test_a_database_that_does_not_answer_is_logged_once(self):
         self.guest("tap-vlan")

@@ -20,6 +20,10 @@ class Links:
         """Return whether the link is a NIC, or a function of one."""
         return (self._directory / name / "device").exists()
 
+    def bridges(self) -> list[str]:
+        """Return the Linux bridges."""
+        return sorted(path.parent.name for path in self._directory.glob("*/bridge"))
+
     def master(self, name: str) -> str | None:
         """Return the bridge, bond or Open vSwitch datapath that the link is a port of."""
         try:

@@ -78,20 +78,27 @@ class Network:
         """Return the NICs of each physnet that the host's configuration maps."""
         return {name: self._of_physnet(name) for name in self._physnet_links}
 
+    def of_tunnels(self) -> Route:
+        """Return the NICs that carry tunnel networks."""
+        tunnels = (i for i in self._switch.interfaces.values() if i.type in _TUNNELS)
+        return Route.join(map(self._of_tunnel, tunnels), "")
+
     def of_integration_bridge(self) -> Route:
         """Return the NICs that a guest could use if Nova plugged it in now."""
         bridge = self._switch.external_ids.get("ovn-bridge", "br-int")
         return self._trace(("switch", bridge))
+
+    def of_linux_bridges(self) -> Route:
+        """Return the NICs behind every Linux bridge."""
+        return Route.join((self._trace(("link", name)) for name in self.links.bridges()), "")
 
     def _of_switch_port(self, interface: Interface) -> Route:
         config = interface.port_config
         for link in self._physnet_links.get(config.get("physical_network", ""), ()):
             if link in self._on_bridge:
                 return self._trace(("provider", link))
-        if config.get("network_type") in _TUNNELS:
-            tunnels = (i for i in self._switch.interfaces.values() if i.type in _TUNNELS)
-            if (route := Route.join(map(self._of_tunnel, tunnels), "")).devices:
-                return route
+        if config.get("network_type") in _TUNNELS and (route := self.of_tunnels()).devices:
+            return route
         # OVN keeps a port's network in its central database, so any way out may be the port's.
         return self._trace(("switch", interface.bridge))
 
