@@ -49,6 +49,12 @@ class Placement:
     def call(self, method, path, json=None):
         return requests.request(method, self.url + path, json=json, headers=HEADERS, timeout=60)
 
+    def empty(self):
+        """Delete what other tests have left."""
+        providers = self.call("GET", "/resource_providers").json()["resource_providers"]
+        for provider in sorted(providers, key=lambda p: not p["parent_provider_uuid"]):
+            self.call("DELETE", f"/resource_providers/{provider['uuid']}")
+
     def report(self, compute_uuid):
         response = self.call(
             "GET", f"/resource_providers/{provider_uuid(compute_uuid)}/inventories"

@@ -2,8 +2,8 @@
 
 import collections
 import dataclasses
-import uuid
 from collections.abc import Mapping
+from uuid import NAMESPACE_DNS, uuid5
 from xml.sax.saxutils import escape, quoteattr
 
 from vnuioa_agent.host.domain import Domain
@@ -13,10 +13,19 @@ HUGE_PAGE_MIB = 2
 
 
 def nova_xml(
-    name: str, vcpus: int, memory_mib: int, extra_specs: Mapping[str, str], more: str = ""
+    name: str,
+    vcpus: int,
+    memory_mib: int,
+    extra_specs: Mapping[str, str],
+    more: str = "",
+    uuid: str | None = None,
+    title: str = "",
 ) -> str:
-    """Return the parts of a running Nova guest's XML that the agent reads."""
-    identity = uuid.uuid5(uuid.NAMESPACE_DNS, name)
+    """Return the parts of a running Nova guest's XML that the agent reads.
+
+    `name` is the domain's, and `title` the one that its tenant gave it.
+    """
+    identity = uuid or uuid5(NAMESPACE_DNS, name)
     specs = "".join(
         f"<nova:extraSpec name={quoteattr(key)}>{escape(value)}</nova:extraSpec>"
         for key, value in extra_specs.items()
@@ -27,6 +36,7 @@ def nova_xml(
           <uuid>{identity}</uuid>
           <metadata>
             <nova:instance xmlns:nova="http://openstack.org/xmlns/libvirt/nova/1.1">
+              <nova:name>{escape(title)}</nova:name>
               <nova:flavor><nova:extraSpecs>{specs}</nova:extraSpecs></nova:flavor>
             </nova:instance>
           </metadata>

@@ -7,6 +7,7 @@ from typing import Any
 import nova.conf
 from nova import objects
 from nova.scheduler import filters, host_manager, weights
+from oslo_utils import timeutils
 
 from vnuioa_demo.agent import placement_options
 from vnuioa_demo.host import SimulatedHost
@@ -16,8 +17,6 @@ objects.register_all()
 
 OUR_FILTER = "vnuioa_nova.filter.LocalityFilter"
 OUR_WEIGHER = "vnuioa_nova.weigher.LocalityWeigher"
-# It asks Nova's database whether the host's service is up, and there is no such database here.
-_NEEDS_DATABASE = "ComputeFilter"
 
 
 def configure_nova(placement_url: str, directory: Path) -> None:
@@ -51,6 +50,7 @@ def host_state(host: SimulatedHost) -> Any:
     state = host_manager.HostState(host.name, host.name, "cell1")
     domains = host.domains()
     state.uuid = host.compute_uuid
+    state.service = {"disabled": False, "forced_down": False, "last_seen_up": timeutils.utcnow()}
     state.vcpus_total = sum(map(len, host.cpus))
     state.vcpus_used = sum(domain.vcpus for domain in domains)
     state.cpu_allocation_ratio = 4.0
@@ -63,13 +63,13 @@ def host_state(host: SimulatedHost) -> Any:
 class Scheduler:
     """Nova's default filters and weighers, with or without ours, loaded as Nova loads them."""
 
-    def __init__(self, with_vnuioa: bool) -> None:
+    def __init__(self, with_vnuioa: bool, more_filters: Sequence[str] = ()) -> None:
         options = CONF.filter_scheduler
         self._filter_handler = filters.HostFilterHandler()
         self._weight_handler = weights.HostWeightHandler()
         available = self._filter_handler.get_matching_classes(options.available_filters)
-        enabled = set(options.enabled_filters) - {_NEEDS_DATABASE}
-        filter_classes = [cls for cls in available if cls.__name__ in enabled]
+        by_name = {cls.__name__: cls for cls in available}
+        filter_classes = [by_name[name] for name in (*options.enabled_filters, *more_filters)]
         weigher_names = list(options.weight_classes)
         if with_vnuioa:
             filter_classes += self._filter_handler.get_matching_classes([OUR_FILTER])

@@ -20,9 +20,11 @@ class Tree:
         self.root = root
 
     def write(self, path: str, content: object) -> None:
-        """Write one file."""
+        """Write one file in place. As with the kernel's, a reader never finds it empty."""
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
-        (self.root / path).write_text(f"{content}\n")
+        with os.fdopen(os.open(self.root / path, os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:
+            file.write(f"{content}\n")
+            file.truncate()
 
     def write_hardware(
         self, cpus: Sequence[range], distance: Sequence[Sequence[int]], nics: Mapping[str, int]
@@ -33,6 +35,7 @@ class Tree:
         for n, row in enumerate(distance):
             self.write(f"sys/devices/system/node/node{n}/cpulist", format_ids(cpus[n]))
             self.write(f"sys/devices/system/node/node{n}/distance", " ".join(map(str, row)))
+        self.write(f"sys/class/net/{BRIDGE}/bridge/stp_state", 0)
         for name, node in nics.items():
             self.write(f"sys/class/net/{name}/device/numa_node", node)
             self.add_link(name, master=BRIDGE)

@@ -3,77 +3,113 @@
 import functools
 import logging
 import os
+import random
 import threading
 import time
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
 from nova import utils
 
 from vnuioa_agent.model import report_format
 from vnuioa_agent.model.errors import BadInput, one_line
-from vnuioa_agent.model.report import Report, provider_uuid
+from vnuioa_agent.model.prospect import Prospect, Prospects
+from vnuioa_nova import conf
 from vnuioa_nova.conf import CONF
 
 LOG = logging.getLogger(__name__)
 
-_QUERY = f"/allocation_candidates?resources={report_format.FORMAT_CLASS}:1"
-_READ_TIMEOUT_S = 30
-# Reports read this many intervals ago serve while newer ones are fetched. Older ones do not.
-_SERVE_INTERVALS = 2
+# A worker keeps placement busy for at most this share of the time, however large the cloud.
+_BUSY_SHARE = 0.1
+# With no requests, or in a very large cloud, it still reads this often within a report's lifetime.
+_READS_PER_LIFETIME = 3
+# Under eventlet nothing else runs until the reader yields, which it does after so many reports.
+_REPORTS_PER_TURN = 100
+
+
+class Reading(NamedTuple):
+    """The reports last read, by provider. `failing` says that a later read has failed."""
+
+    prospects: Mapping[str, Prospect]
+    failing: bool = False
 
 
 class ReportCache:
-    """Reads in a thread, so that a slow placement costs a request `max_wait` at most."""
+    """A thread keeps the reports fresh. Only a worker's first requests wait for it."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self._client: Any = None
-        self._reports: Mapping[str, Report] = {}
-        self._read_at = float("-inf")
-        self._reader: threading.Thread | None = None
-        self._reader_started = 0.0
-        self._failing = False
+        self.reading = Reading({})
+        self._fingerprints: dict[str, int] = {}
         self._unreadable: set[str] = set()
+        self._lock = threading.Lock()
+        self._reader: threading.Thread | None = None
+        self._wait_until = 0.0
+        self._has_read, self._wanted, self._closed = (threading.Event() for _ in range(3))
+
+    def current(self) -> Reading:
+        """Return the reports."""
+        with self._lock:
+            # With no interval each reader reads once, for the request that started it.
+            if not (self._reader and self._reader.is_alive()):
+                self._has_read.clear()
+                self._wait_until = time.monotonic() + CONF.vnuioa.max_wait
+                self._reader = threading.Thread(target=self._run, name="vnuioa", daemon=True)
+                self._reader.start()
+            reader, wait_s = self._reader, self._wait_until - time.monotonic()
+        self._wanted.set()
+        if wait_s > 0 and self._has_read.wait(wait_s) and not CONF.vnuioa.refresh_interval:
+            reader.join()
+        return self.reading
 
     def refresh(self) -> None:
-        """Start a read if one is due, and wait for it only if what we have is too old to use."""
-        options, now = CONF.vnuioa, time.monotonic()
-        with self._lock:
-            age = now - self._read_at
-            if age >= options.refresh_interval and not (self._reader and self._reader.is_alive()):
-                self._reader = threading.Thread(target=self._read, name="vnuioa", daemon=True)
-                self._reader_started = now
-                self._reader.start()
-            reader, deadline = self._reader, self._reader_started + options.max_wait
-        if reader and age >= _SERVE_INTERVALS * options.refresh_interval:
-            reader.join(max(0, deadline - now))
-
-    def report(self, compute_uuid: str | None) -> Report | None:
-        """Return a compute node's report, unless it is missing, stale or from the future."""
-        report = self._reports.get(_provider_uuid(compute_uuid)) if compute_uuid else None
-        if report and abs(time.time() - report.timestamp) <= CONF.vnuioa.report_max_age:
-            return report
-        return None
-
-    def _read(self) -> None:
+        """Read all the reports now."""
+        failed_before = self.reading.failing
         try:
-            self._reports = self._decode(self._fetch())
+            self.take(self._fetch())
         except Exception as error:
-            if not self._failing:
+            self.reading = self.reading._replace(failing=True)
+            if not failed_before:
                 LOG.warning("Cannot read locality reports from placement: %s", one_line(error))
-            self._failing = True
         else:
-            if self._failing:
+            if failed_before:
                 LOG.info("Reading locality reports from placement works again")
-            self._failing = False
-        self._read_at = time.monotonic()
+
+    def close(self) -> None:
+        """End the thread."""
+        self._closed.set()
+        self._wanted.set()
+
+    @functools.cached_property
+    def _prospects(self) -> Prospects:
+        return Prospects(conf.settings())
+
+    def _run(self) -> None:
+        while not self._closed.is_set():
+            began = time.monotonic()
+            self._wanted.clear()
+            self.refresh()
+            self._has_read.set()
+            options = CONF.vnuioa
+            if not options.refresh_interval:
+                return
+            longest_s = options.report_max_age / _READS_PER_LIFETIME
+            spared_s = 0 if self.reading.failing else (time.monotonic() - began) / _BUSY_SHARE
+            # Workers that started together drift apart.
+            rest_s = max(options.refresh_interval, min(spared_s, longest_s)) * random.uniform(
+                0.8, 1
+            )
+            self._closed.wait(rest_s)
+            self._wanted.wait(max(0, longest_s - rest_s))
 
     def _fetch(self) -> Mapping[str, Any]:
         # Nova's own client has no timeout, so this one shares only its credentials.
-        self._client = self._client or utils.get_ksa_adapter("placement")
-        response = self._client.get(_QUERY, microversion="1.36", timeout=_READ_TIMEOUT_S)
+        timeout_s = CONF.vnuioa.read_timeout
+        if self._client is None:
+            self._client = utils.get_ksa_adapter("placement")
+            self._client.session.timeout = timeout_s  # For the requests to Keystone too.
+        response = self._client.get(report_format.QUERY, microversion="1.36", raise_exc=False)
         refused = response.status_code == HTTPStatus.BAD_REQUEST
         if refused and report_format.FORMAT_CLASS in response.text:
             return {}  # No agent has reported yet, so the class does not exist.
@@ -81,28 +117,44 @@ class ReportCache:
         summaries: Mapping[str, Any] = response.json()["provider_summaries"]
         return summaries
 
-    def _decode(self, summaries: Mapping[str, Any]) -> dict[str, Report]:
-        reports, unreadable = {}, set()
-        for uuid, summary in summaries.items():
-            totals = {name: held["capacity"] for name, held in summary["resources"].items()}
+    def take(self, summaries: Mapping[str, Any]) -> None:
+        """Keep the reports in placement's provider summaries. Only changed ones are decoded."""
+        known, prospects, fingerprints, unreadable = self.reading.prospects, {}, {}, {}
+        for number, (uuid, summary) in enumerate(summaries.items()):
+            if not number % _REPORTS_PER_TURN:
+                time.sleep(0)
+            totals = report_format.totals_in(summary)
+            fingerprints[uuid] = hash(tuple(totals.items()))
+            if uuid in known and fingerprints[uuid] == self._fingerprints.get(uuid):
+                prospects[uuid] = known[uuid]
+                continue
             try:
-                reports[uuid] = report_format.decode(totals)
+                prospects[uuid] = self._prospects.of(report_format.decode(totals))
             except BadInput as error:
-                unreadable.add(uuid)
-                if uuid not in self._unreadable:
-                    LOG.warning("Ignoring the locality report in provider %s: %s", uuid, error)
-        self._unreadable = unreadable
-        return reports
+                unreadable[uuid] = error
+        if new := sorted(unreadable.keys() - self._unreadable):
+            LOG.warning(
+                "Ignoring %d more of the locality reports, such as that in provider %s: %s",
+                *(len(new), new[0], unreadable[new[0]]),
+            )
+        self._fingerprints, self._unreadable = fingerprints, set(unreadable)
+        self.reading = Reading(prospects)
 
 
-_provider_uuid = functools.lru_cache(maxsize=1 << 16)(provider_uuid)
+_shared = ReportCache()
 
 
-@functools.cache
 def shared_cache() -> ReportCache:
     """Return this worker's cache, which the filter and the weigher share."""
-    return ReportCache()
+    return _shared
+
+
+def start_afresh() -> None:
+    """Give this process an empty cache."""
+    global _shared
+    _shared.close()
+    _shared = ReportCache()
 
 
 # Threads and connections do not survive the scheduler's fork into workers.
-os.register_at_fork(after_in_child=shared_cache.cache_clear)
+os.register_at_fork(after_in_child=start_afresh)

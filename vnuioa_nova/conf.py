@@ -1,6 +1,6 @@
 """The `[vnuioa]` section of nova.conf."""
 
-from oslo_config import cfg
+from oslo_config import cfg, types
 
 from vnuioa_agent.model.settings import Settings
 
@@ -25,13 +25,27 @@ OPTS: list[cfg.Opt] = [
         "refresh_interval",
         default=10,
         min=0,
-        help="Seconds for which a scheduler worker uses the reports that it has read.",
+        help="Seconds between a busy scheduler worker's reads of the reports. An idle worker, or "
+        "one whose reads are slow, reads less often. With 0, each request reads them and waits.",
     ),
     cfg.FloatOpt(
         "max_wait",
         default=2,
         min=0,
-        help="The longest that a request waits for reports, in seconds, before going on without.",
+        help="Seconds for which requests wait for a worker's first read, before going on without.",
+    ),
+    cfg.FloatOpt(
+        "read_timeout",
+        default=30,
+        min=0.1,
+        help="Seconds of silence from placement after which a read of the reports has failed.",
+    ),
+    cfg.ListOpt(
+        "required_for",
+        item_type=types.String(choices=["boot", "resize", "move"]),
+        default=["boot", "resize"],
+        help="The operations that vnuioa:locality=required may fail. 'move' is an evacuation, a "
+        "live or cold migration, or an unshelve. A rebuild is never failed.",
     ),
     cfg.FloatOpt(
         "demand_per_vcpu",

@@ -1,13 +1,17 @@
 """`LocalityFilter`, which does nothing unless a flavor has `vnuioa:locality=required`."""
 
+import collections
 import logging
 from collections.abc import Iterable
 from typing import Any
 
-from nova.scheduler import filters, utils
+from nova.scheduler import filters
 
 from vnuioa_agent.model.flavor import Demand
-from vnuioa_nova.request import Request, demand_of
+from vnuioa_nova.cache import shared_cache
+from vnuioa_nova.conf import CONF
+from vnuioa_nova.request import forecasts
+from vnuioa_nova.spec import demand_of, field, operation_of
 
 LOG = logging.getLogger(__name__)
 
@@ -18,21 +22,33 @@ class LocalityFilter(filters.BaseHostFilter):
     def filter_all(self, filter_obj_list: Iterable[Any], spec_obj: Any) -> list[Any]:
         """Return the hosts that pass. The request is read once for all of them."""
         hosts = list(filter_obj_list)
-        if demand_of(spec_obj) is not Demand.REQUIRED or utils.request_is_rebuild(spec_obj):
+        if demand_of(spec_obj) is not Demand.REQUIRED or not _is_bound(spec_obj):
             return hosts
-        request = Request(spec_obj)
-        forecasts = [request.forecast(host) for host in hosts]
-        passed = [h for h, f in zip(hosts, forecasts, strict=True) if f and f.best_possible]
-        if hosts and not passed:
-            unknown = forecasts.count(None)
+        try:
+            reading = shared_cache().current()
+            causes = [f.shortfall for f in forecasts(spec_obj, hosts, reading.prospects)]
+        except Exception:
+            LOG.exception("No host can be shown to give the required locality")
+            return []
+        if hosts and all(causes):
+            counts = collections.Counter(causes).most_common()
             LOG.info(
-                "No host can give the required locality: %d have no room in the right place, "
-                "and %d have no fresh report, no known NIC or no enforcing agent",
-                len(hosts) - unknown,
-                unknown,
+                "No host can give instance %s its required locality: %s%s",
+                field(spec_obj, "instance_uuid"),
+                "; ".join(f"{count} with {cause}" for cause, count in counts),
+                " (placement is not giving us reports)" if reading.failing else "",
             )
-        return passed
+        return [host for host, cause in zip(hosts, causes, strict=True) if not cause]
 
     def host_passes(self, host_state: Any, spec_obj: Any) -> bool:
         """Return whether one host passes."""
         return bool(self.filter_all([host_state], spec_obj))
+
+
+def _is_bound(spec: Any) -> bool:
+    """In doubt it is not, as the request may be an evacuation."""
+    try:
+        return operation_of(spec) in CONF.vnuioa.required_for
+    except Exception:
+        LOG.exception("Taking the required locality as preferred")
+        return False

@@ -11,6 +11,7 @@ import os
 import shlex
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 import uuid
@@ -23,6 +24,7 @@ CPUS_PER_NODE = 2
 NIC_NODE = 0
 DISTANCE_BY_STEPS = (10, 21, 31, 21)
 BOOT_TIMEOUT_S = 600
+BOOT_ATTEMPTS = 3
 APPARMOR = bool(os.environ.get("VNUIOA_LAB_APPARMOR"))
 BALANCING = bool(os.environ.get("VNUIOA_LAB_BALANCING"))
 
@@ -77,20 +79,34 @@ class Host:
             self.port = probe.getsockname()[1]
         with (directory / "nvme").open("wb") as disk:
             disk.truncate(64 << 20)
+        self._power_on()
+
+    def _power_on(self):
+        (self.directory / "console").write_text("")
         # QEMU ends with this process, however that ends.
         self.qemu = subprocess.Popen(["setpriv", "--pdeathsig", "TERM", *self._qemu_command()])
 
     def wait_until_up(self):
-        def answers():
+        """Now and then an emulated CPU loses its timer early in a boot. Then it boots again."""
+        console = self.directory / "console"
+
+        def state():
             if self.qemu.poll() is not None:
                 raise AssertionError(f"QEMU exited with status {self.qemu.returncode}")
-            return self._ssh("true").returncode == 0
+            if b"Possible timer handling issue" in console.read_bytes():
+                return "stalled"
+            return self._ssh("true").returncode == 0 and "up"
 
         try:
-            wait_for("the lab host to boot", answers, BOOT_TIMEOUT_S)
+            for _ in range(BOOT_ATTEMPTS):
+                if wait_for("the lab host to boot", state, BOOT_TIMEOUT_S) == "up":
+                    return
+                print("The lab host stalled as it booted", file=sys.stderr)
+                self.stop()
+                self._power_on()
+            raise AssertionError(f"the lab host stalled in {BOOT_ATTEMPTS} boots")
         except AssertionError as error:
-            console = self.directory / "console"
-            error.add_note(console.read_text(errors="replace")[-4000:] if console.exists() else "")
+            error.add_note(console.read_text(errors="replace")[-4000:])
             raise
 
     def stop(self):

@@ -5,16 +5,13 @@ import sys
 import unittest
 
 from tests import support
-from tests.hosts import host, random_host
+from tests.hosts import random_host
 from vnuioa_agent import model
 from vnuioa_agent.model import report_format
 from vnuioa_agent.model.errors import BadInput
-from vnuioa_agent.model.forecast import Newcomer, forecast_floating, forecast_pinned
 from vnuioa_agent.model.idlist import format_ids, parse_ids
 from vnuioa_agent.model.report import GuestSummary, Report, ReportedNic, physnet_key, provider_uuid
-from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import NodeState
-from vnuioa_demo.host import TWO_SOCKETS
 
 NIC_ON_0 = (ReportedNic(0),)
 
@@ -100,46 +97,3 @@ class ReportFormatTest(unittest.TestCase):
             totals = {**self.TOTALS, f"CUSTOM_VNUIOA_{name}": total}
             with self.assertRaises(BadInput, msg=name):
                 report_format.decode({key: value for key, value in totals.items() if value})
-
-
-class ForecastTest(unittest.TestCase):
-    GUEST = Newcomer(vcpus=4, cpu_demand=2, memory_mib=4096, io_intensive=True)
-
-    def floating(self, report, unreported=0, **fields):
-        guest = dataclasses.replace(self.GUEST, **fields)
-        forecast = forecast_floating(report, guest, unreported, Settings())
-        return forecast and (round(forecast.locality.score, 2), forecast.best_possible)
-
-    def test_the_score_falls_as_the_nearer_nodes_fill(self):
-        for full, expected in (((), (1, True)), ((0,), (0.57, False)), ((0, 1, 3), (0.44, False))):
-            self.assertEqual(expected, self.floating(report(host(load=dict.fromkeys(full, 0.7)))))
-
-    def test_a_guest_that_fits_no_node_floats_over_all(self):
-        snapshot = host(load={0: 0.7, 1: 0.7}, latency=TWO_SOCKETS)
-        self.assertEqual((0.74, False), self.floating(report(snapshot), io_intensive=False))
-
-    def test_free_memory_and_unreported_guests_count(self):
-        self.assertEqual((0.57, False), self.floating(report(host(nodes={0: {"free_mib": 7000}}))))
-        self.assertEqual((1, True), self.floating(report(host()), unreported=10))
-        self.assertEqual((0.57, False), self.floating(report(host()), unreported=10.5))
-
-    def test_it_cannot_tell_without_enforcement_or_a_nic(self):
-        self.assertIsNone(self.floating(report(host(), enforcing=False)))
-        self.assertIsNone(self.floating(report(host(), nics=())))
-        self.assertEqual((1, True), self.floating(report(host(), nics=()), io_intensive=False))
-
-    def test_one_node_is_always_local(self):
-        single = report(host(latency=((10,),)), nics=(), enforcing=False)
-        self.assertEqual((1, True), self.floating(single))
-
-    def test_a_pinned_guest_is_scored_by_its_cells(self):
-        for cells, expected in (
-            ({0: 4}, (1, True)),
-            ({2: 4}, (0.44, False)),
-            ({0: 2, 1: 2}, (0.78, True)),
-        ):
-            forecast = forecast_pinned(
-                report(host(), enforcing=False), self.GUEST, cells, Settings()
-            )
-            self.assertEqual(expected, (round(forecast.locality.score, 2), forecast.best_possible))
-            self.assertEqual(1, forecast.locality.a_m)

@@ -10,6 +10,7 @@ from unittest import mock
 from nova import objects
 from nova.scheduler import host_manager, weights
 
+from benchmarks import fleet
 from tests.hosts import host
 from vnuioa_agent.model import report_format
 from vnuioa_agent.model.report import Report, ReportedNic, provider_uuid
@@ -26,7 +27,8 @@ class WeigherTest(unittest.TestCase):
         self.summaries, self.hosts = {}, []
         self.fetch = self.enterContext(mock.patch.object(cache.ReportCache, "_fetch"))
         self.fetch.return_value = self.summaries
-        cache.shared_cache.cache_clear()
+        cache.start_afresh()
+        self.addCleanup(cache.start_afresh)
         self.option("max_wait", 60)
 
     def option(self, name, value):
@@ -102,6 +104,20 @@ class WeigherTest(unittest.TestCase):
         self.add()
         self.assertEqual([[0, 0]] * 3, [self.weights() for _ in range(3)])
         self.assertLessEqual(self.fetch.call_count, 1)
+
+    def test_an_sriov_port_is_scored_by_the_node_of_its_function(self):
+        for number in (0, 1):  # Its functions are on node 0 and on node 1, which is full.
+            self.add(full=(1,)).pci_stats = fleet.host_state(number, sriov=True).pci_stats
+        self.assertEqual([2, 1.14], self.weights(fleet.request(4, 1024, {}, sriov=True)))
+
+    def test_when_no_host_passes_one_line_counts_each_cause(self):
+        for how in ({"full": (0,)}, {"full": (0,)}, {"full": None}, {"age_s": 600}):
+            self.add(**how)
+        required = request_spec(4, 1024, {**IO, "vnuioa:locality": "required"})
+        with self.assertLogs("vnuioa_nova.filter") as logs:
+            self.assertEqual([], LocalityFilter().filter_all(self.hosts, required))
+        (line,) = logs.output
+        self.assertIn("2 with no room on the best nodes; 1 with no report; 1 with a stale", line)
 
     def test_the_filter_reads_nothing_and_passes_all_unless_locality_is_required(self):
         hosts = [self.add(full=(0,)), self.add(full=None), self.add()]

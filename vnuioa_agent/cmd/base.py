@@ -24,6 +24,15 @@ class DocumentCommand(show.ShowOne):
     def render(self, document: Mapping[str, Any]) -> Iterable[str]:
         """Yield the tables and paragraphs that show the document, whose keys are now all text."""
 
+    def exit_status(self, document: Mapping[str, Any]) -> int:
+        """Return the exit status that goes with a document."""
+        return 0
+
+    def run(self, parsed_args: argparse.Namespace) -> int:
+        """Print the document, and return its exit status."""
+        super().run(parsed_args)
+        return self.exit_status(self._document)
+
     def get_parser(self, prog_name: str) -> Any:
         """Return a parser that tells of a wrong argument in one line, without the usage."""
 
@@ -38,7 +47,7 @@ class DocumentCommand(show.ShowOne):
     def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], Iterable[Any]]:
         """Return the document's keys and values, as cliff's formatters want them."""
         try:
-            document = json.loads(json.dumps(self.document(parsed_args)))
+            self._document = document = json.loads(json.dumps(self.document(parsed_args)))
         except (Error, OSError) as error:
             raise Error(f"vnuioa {self.cmd_name}: {one_line(error)}") from error
         return list(document), list(document.values())

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import oslo_messaging
 import oslo_messaging.opts
-from keystoneauth1 import exceptions, loading
 from oslo_config import cfg
 
 from vnuioa_agent.clock import Clock
+from vnuioa_agent.cmd.cloud import agents_placement
 from vnuioa_agent.cmd.enforcing import build_enforcer
 from vnuioa_agent.conf import load
 from vnuioa_agent.host.cgroup import has_cpuset_controller
@@ -21,7 +21,7 @@ from vnuioa_agent.policies import POLICIES
 from vnuioa_agent.privsep.guests import GuestControl
 from vnuioa_agent.reporting.identity import find_compute_uuid
 from vnuioa_agent.reporting.notifications import Notifications
-from vnuioa_agent.reporting.placement import Placement, Reporter
+from vnuioa_agent.reporting.reporter import Reporter
 from vnuioa_agent.sampler.host import Sampler
 from vnuioa_agent.service.agent import Agent
 from vnuioa_agent.service.prober import Prober
@@ -78,21 +78,12 @@ def build_agent(
 
 
 def _reporter(conf: cfg.ConfigOpts, machine: Machine, clock: Clock) -> Reporter | None:
-    try:
-        auth = loading.load_auth_from_conf_options(conf, "placement")
-        if auth is None:
-            return None
-        session = loading.load_session_from_conf_options(conf, "placement", auth=auth)
-        placement = Placement(
-            loading.load_adapter_from_conf_options(conf, "placement", session=session, auth=auth)
-        )
-    except (exceptions.ClientException, cfg.Error, TypeError) as error:
-        load.check(conf.placement, "placement")  # The auth plugin has added options by now.
-        raise BadInput(f"[placement] is not valid: {error}") from None
+    if (placement := agents_placement(conf)) is None:
+        return None
     find = functools.partial(
         find_compute_uuid, conf.nova.compute_uuid, machine.protected.nova, conf.host, placement
     )
-    return Reporter(placement, find, clock, conf.reporting.heartbeat)
+    return Reporter(placement.write, find, clock, conf.reporting.heartbeat)
 
 
 def _notifier(conf: cfg.ConfigOpts) -> oslo_messaging.Notifier:

@@ -41,6 +41,19 @@ def cpu_sets(nodes: Mapping[int, NodeState], latency: Latency, needed: float) ->
     return smallest_sets((growth(nodes, latency, pair) for pair in pairs), needed)
 
 
+def sets_at_start(
+    nodes: Mapping[int, NodeState],
+    latency: Latency,
+    vcpus: int,
+    cpu_demand: float,
+    fill_limit: float,
+) -> list[Nodes]:
+    """Return the sets that a starting guest may be confined to. Every node is no confinement."""
+    with_cpus = sum(1 for node in nodes.values() if node.cpus)
+    sets = cpu_sets(nodes, latency, cpus_needed(vcpus, cpu_demand, fill_limit))
+    return [found for found in sets if len(found) < with_cpus]
+
+
 def growth(
     nodes: Mapping[int, NodeState], latency: Latency, start: Nodes
 ) -> Iterator[tuple[int, Nodes]]:

@@ -2,110 +2,197 @@
 
 import collections
 import dataclasses
+import enum
+import functools
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from vnuioa_agent.model import fit
-from vnuioa_agent.model.affinity import ByNode, Locality, locality, shares
-from vnuioa_agent.model.report import Report, physnet_key
+from vnuioa_agent.model.affinity import ByNode, locality, shares
+from vnuioa_agent.model.fit import Nodes
+from vnuioa_agent.model.prospect import Prospect, Shape
+from vnuioa_agent.model.report import physnet_key
 from vnuioa_agent.model.room import EPSILON
 from vnuioa_agent.model.settings import Settings
+
+# What a quiet guest gives up of its weight by taking room beside a NIC: the first where the host
+# has other nodes, and the second by the share of that room that it takes. Together they stay under
+# what it would lose by spreading over two sockets.
+_TAKING_COST, _SCARCITY_COST = 0.1, 0.12
+# What a host with no room weighs less than it did with room on its worst node.
+_CROWDING_COST = 0.1
+
+
+class Shortfall(enum.StrEnum):
+    """Why a host cannot promise a guest the best locality that its hardware has."""
+
+    NO_REPORT = "no report"
+    STALE = "a stale report, or a clock that is off"
+    NO_NIC = "no known NIC"
+    NOT_ENFORCING = "no enforcing agent"
+    NO_ROOM = "no room on the best nodes"
+    TOO_WIDE = "nodes too small for this guest"
+    FAR_CELL = "a claim that would pick a node away from the NIC"
+    NO_CELL = "no node that fits its topology"
+
+
+class Forecast(NamedTuple):
+    """`weight` is the score, less what the guest takes from I/O guests. None if we cannot tell."""
+
+    weight: float | None
+    shortfall: Shortfall | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Newcomer:
-    """A guest that is yet to boot."""
+    """A guest that is yet to boot. `device_nodes` are those of its own PCI devices on this host."""
 
     vcpus: int
     cpu_demand: float
     memory_mib: float
     io_intensive: bool
     physnets: frozenset[str] = frozenset()
+    device_nodes: Nodes = ()
 
 
-@dataclasses.dataclass(frozen=True)
-class Forecast:
-    """What the guest would get, and whether an empty host of this shape could give it no more."""
+class _Place(NamedTuple):
+    """`needs` pairs an index into a prospect's `spare` with how much of it the guest takes."""
 
-    locality: Locality
-    best_possible: bool
+    needs: tuple[tuple[int, float], ...]
+    forecast: Forecast
+    scarcity_cost: float
 
 
-def forecast_floating(
-    report: Report, guest: Newcomer, unreported_demand: float, settings: Settings
-) -> Forecast | None:
-    """Score the nodes that the agent would give a floating guest. None means we cannot tell.
+class Forecaster:
+    """One guest on hosts of one shape. Making one is costly, and asking it is cheap."""
 
-    Guests that the report does not cover yet are taken to want the same nodes as this one.
-    """
-    nodes = report.nodes
-    devices = _devices(report, guest)
-    all_cpus = {n: node.cpus for n, node in nodes.items() if node.cpus}
-    if devices is None or not all_cpus or (len(nodes) > 1 and not report.enforcing):
-        return None
-    weight = settings.nic_weight(guest.io_intensive)
+    def __init__(self, shape: Shape, guest: Newcomer, settings: Settings) -> None:
+        self._shape, self._guest, self._settings = shape, guest, settings
+        self._devices = _devices(shape, guest)
+        self._nic_nodes = {nic.node for nic in shape.nics}
+        self._all_cpus = {n: node.cpus for n, node in shape.nodes.items() if node.cpus}
+        self._whatever_the_room: Forecast | None = None
+        if len(shape.nodes) == 1:
+            self._whatever_the_room = Forecast(1.0)
+        elif guest.io_intensive and not self._devices:
+            self._whatever_the_room = Forecast(None, Shortfall.NO_NIC)
 
-    def score(run: ByNode, memory: ByNode) -> Locality:
-        return locality(report.latency, run, memory, devices, weight)
+    def floating(self, host: Prospect, unreported_vcpus: int) -> Forecast:
+        """Score the nodes that the agent would give the guest.
 
-    if len(nodes) == 1:
-        return Forecast(score(all_cpus, all_cpus), best_possible=True)
+        Guests that the report does not cover yet are taken to be like this one, and to come first.
+        """
+        if self._whatever_the_room:
+            return self._whatever_the_room
+        if not host.enforcing:
+            return _NOT_ENFORCING
+        spare, ahead = host.spare, unreported_vcpus / self._guest.vcpus
+        for needs, forecast, scarcity_cost in self._places:
+            room = 1e9  # In guests like this one. This loop is the scheduler's hot path.
+            for index, amount in needs:
+                if spare[index] < room * amount:
+                    room = spare[index] / amount
+            if room + EPSILON >= ahead + 1:
+                if scarcity_cost and forecast.weight is not None:
+                    weight = forecast.weight * (1 - scarcity_cost / (room - ahead))
+                    return Forecast(weight, forecast.shortfall)
+                return forecast
+            # Wide sets overlap, so the guests that one of them takes are in the others' way too.
+            if ahead and len(needs) == 2:
+                ahead = max(0, ahead - int(room + EPSILON))
+        return self._unconfined
 
-    needed = fit.cpus_needed(guest.vcpus, guest.cpu_demand, settings.fill_limit)
-    ranked = sorted(
-        (
-            (score(run, dict.fromkeys(memory_nodes, 1)), run, memory_nodes)
-            for cpu_nodes in fit.cpu_sets(nodes, report.latency, needed)
-            for run in [shares({n: nodes[n].cpus for n in cpu_nodes})]
-            for memory_nodes in fit.memory_sets(nodes, report.latency, cpu_nodes)
-        ),
-        key=lambda choice: -choice[0].score,
-    )
-    spare = {n: max(0, settings.fill_limit - nodes[n].load) * cpus for n, cpus in all_cpus.items()}
-    for n in dict.fromkeys(n for _, run, _ in ranked for n in run):
-        taken = min(spare[n], unreported_demand)
-        spare[n] -= taken
-        unreported_demand -= taken
+    @functools.cached_property
+    def on_any_cells(self) -> Forecast | None:
+        """A pinned guest's forecast, if it is the same whichever nodes Nova's claim picks."""
+        if self._whatever_the_room:
+            return self._whatever_the_room
+        forecasts = {self.pinned({n: 1}) for n in self._cell_scores}
+        return forecasts.pop() if len(forecasts) == 1 else None
 
-    for result, run, memory_nodes in ranked:
-        each_mib = guest.memory_mib / len(memory_nodes)
-        if all(share * guest.cpu_demand <= spare[n] + EPSILON for n, share in run.items()) and all(
-            nodes[n].free_mib - each_mib >= settings.keep_free * nodes[n].memory_mib
-            for n in memory_nodes
+    def pinned(self, vcpus_by_node: Mapping[int, int]) -> Forecast:
+        """Score a guest whose cells Nova will pin to these nodes."""
+        scores, weight, nearest = self._cell_scores, 0.0, 0.0
+        if not vcpus_by_node or not vcpus_by_node.keys() <= scores.keys():
+            return Forecast(None, Shortfall.NO_CELL)
+        for n, vcpus in vcpus_by_node.items():
+            weight += vcpus * scores[n] * (1 - self._taking_cost((n,)))
+            nearest = max(nearest, scores[n])
+        # A guest of several cells cannot have them all beside one NIC, so one is enough.
+        best_possible = nearest >= max(scores.values()) - EPSILON
+        weight /= sum(vcpus_by_node.values())
+        return Forecast(weight, None if best_possible else Shortfall.FAR_CELL)
+
+    @functools.cached_property
+    def _cell_scores(self) -> dict[int, float]:
+        """Each cell's memory is bound to its own node, so each is scored as a guest of its own."""
+        nodes = self._shape.nodes
+        return {n: self._score({n: 1}, {n: 1}) for n in nodes if nodes[n].memory_mib}
+
+    @functools.cached_property
+    def _places(self) -> list[_Place]:
+        """The places that the agent tries, in its order."""
+        nodes, latency, guest = self._shape.nodes, self._shape.latency, self._guest
+        index = {n: number for number, n in enumerate(nodes)}
+        ranked = []
+        for cpu_nodes in fit.sets_at_start(
+            nodes, latency, guest.vcpus, guest.cpu_demand, self._settings.fill_limit
         ):
-            return Forecast(result, result.score >= ranked[0][0].score - EPSILON)
-    return Forecast(score(all_cpus, all_cpus), best_possible=False)
+            run = shares({n: nodes[n].cpus for n in cpu_nodes})
+            homes = fit.memory_sets(nodes, latency, cpu_nodes)[0]
+            needs = [(index[n], share * guest.cpu_demand) for n, share in run.items()]
+            needs += [(len(nodes) + index[n], guest.memory_mib / len(homes)) for n in homes]
+            score = round(self._score(run, dict.fromkeys(homes, 1)), 9)
+            ranked.append((score, self._takes_nic_room(cpu_nodes), cpu_nodes, tuple(needs)))
+        ranked.sort(key=lambda place: (-place[0], place[1]))
+        return [
+            _Place(
+                needs,
+                Forecast(
+                    score * (1 - self._taking_cost(cpu_nodes)),
+                    None if score == ranked[0][0] else Shortfall.NO_ROOM,
+                ),
+                _SCARCITY_COST * takes_nic_room,
+            )
+            for score, takes_nic_room, cpu_nodes, needs in ranked
+        ]
+
+    @functools.cached_property
+    def _unconfined(self) -> Forecast:
+        """With no place, the kernel spreads the guest over every node."""
+        if not self._all_cpus:
+            return Forecast(None, Shortfall.TOO_WIDE)
+        score = self._score(self._all_cpus, self._all_cpus)
+        if len(self._all_cpus) == 1:
+            return Forecast(score)
+        if not self._places:
+            return Forecast(score, Shortfall.TOO_WIDE)
+        # That can outscore a far node. A full host must not win by it, or a burst would herd there.
+        worst = min(place.forecast.weight or 0 for place in self._places)
+        return Forecast(min(score, worst * (1 - _CROWDING_COST)), Shortfall.NO_ROOM)
+
+    def _score(self, run: ByNode, memory: ByNode) -> float:
+        weight = self._settings.nic_weight(self._guest.io_intensive)
+        return locality(self._shape.latency, run, memory, self._devices, weight).score
+
+    def _takes_nic_room(self, nodes: Nodes) -> bool:
+        return not self._guest.io_intensive and not self._nic_nodes.isdisjoint(nodes)
+
+    def _taking_cost(self, nodes: Nodes) -> float:
+        has_other_nodes = not self._cell_scores.keys() <= self._nic_nodes
+        return _TAKING_COST * (has_other_nodes and self._takes_nic_room(nodes))
 
 
-def forecast_pinned(
-    report: Report, guest: Newcomer, vcpus_by_node: Mapping[int, int], settings: Settings
-) -> Forecast | None:
-    """Score a guest whose cells Nova will pin to these nodes. None means we cannot tell."""
-    devices = _devices(report, guest)
-    if devices is None or not vcpus_by_node.keys() <= report.nodes.keys():
-        return None
-    weight = settings.nic_weight(guest.io_intensive)
-    # Each cell's memory is bound to its own node, so each cell is scored as a guest of its own.
-    on = {n: locality(report.latency, {n: 1}, {n: 1}, devices, weight) for n in report.nodes}
-    cells = shares(vcpus_by_node)
+_NOT_ENFORCING = Forecast(None, Shortfall.NOT_ENFORCING)
 
-    def mean(figure: str) -> float:
-        return float(sum(share * getattr(on[n], figure) for n, share in cells.items()))
-
-    result = Locality(
-        a_m=mean("a_m"),
-        a_n=mean("a_n") if devices else None,
-        a_b=mean("a_b") if devices else None,
-        score=mean("score"),
-    )
-    best = max(on[n].score for n, node in report.nodes.items() if node.memory_mib or n in cells)
-    # A guest of several cells cannot have them all beside one NIC, so one is enough.
-    return Forecast(result, max(on[n].score for n in cells) >= best - EPSILON)
+# A cloud has few shapes and few flavors, so nearly every request finds its own here.
+forecaster = functools.lru_cache(maxsize=4096)(Forecaster)
 
 
-def _devices(report: Report, guest: Newcomer) -> ByNode | None:
-    """Return the nodes of the NICs that the guest would use, or None if it needs to know."""
+def _devices(shape: Shape, guest: Newcomer) -> ByNode:
+    """Return the nodes of the NICs that the guest would use."""
+    if own := [n for n in guest.device_nodes if n in shape.nodes]:
+        return collections.Counter(own)
     wanted = {physnet_key(name) for name in guest.physnets}
-    nics = [nic for nic in report.nics if nic.physnet_key in wanted] or report.nics
-    if not nics and guest.io_intensive and len(report.nodes) > 1:
-        return None
+    nics = [nic for nic in shape.nics if nic.physnet_key in wanted] or shape.nics
     return collections.Counter(nic.node for nic in nics)

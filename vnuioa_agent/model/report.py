@@ -10,6 +10,9 @@ from vnuioa_agent.model.affinity import Locality
 from vnuioa_agent.model.snapshot import NodeState
 from vnuioa_agent.model.topology import Latency
 
+# Stands for all tunnel networks among the physnets. Neutron's mappings allow no colon in a name.
+TUNNELS = ":tunnels"
+
 
 def provider_name(compute_uuid: str) -> str:
     """Return the name of the resource provider that holds a compute node's report."""
@@ -19,6 +22,16 @@ def provider_name(compute_uuid: str) -> str:
 def provider_uuid(compute_uuid: str) -> str:
     """Return that provider's UUID, which both halves can work out with no look-up."""
     return str(uuid.uuid5(uuid.UUID(compute_uuid), "vnuioa"))
+
+
+def compute_uuid_of(name: str, provider: str) -> str | None:
+    """Return the compute node that a provider reports on, or None if it is not one of ours."""
+    compute_uuid = name.removeprefix("vnuioa:")
+    try:
+        derived = provider_name(str(uuid.UUID(compute_uuid))), provider_uuid(compute_uuid)
+    except ValueError:
+        return None
+    return compute_uuid if derived == (name, provider) else None
 
 
 def physnet_key(physnet: str) -> int:

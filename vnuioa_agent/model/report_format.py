@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.report import GuestSummary, Report, ReportedNic
@@ -12,6 +13,7 @@ FORMAT = 1
 PREFIX = "CUSTOM_VNUIOA_"
 # Every report has this class, so one query for it finds them all.
 FORMAT_CLASS = PREFIX + "FORMAT"
+QUERY = f"/allocation_candidates?resources={FORMAT_CLASS}:1"
 MAX_NODES = 32
 MAX_NICS = 8
 
@@ -21,6 +23,11 @@ _MAX_TOTAL = 2**31 - 1
 _PER_MILLE = 1000
 # A total has room for three latencies of three decimal digits each.
 _PACKED, _BASE = 3, 1000
+
+
+def is_ours(resource_class: str) -> bool:
+    """Return whether a resource class is one that this or a later release writes."""
+    return resource_class.startswith(PREFIX)
 
 
 def encode(report: Report) -> dict[str, int]:
@@ -60,6 +67,11 @@ def encode(report: Report) -> dict[str, int]:
     }
 
 
+def totals_in(summary: Mapping[str, Any]) -> dict[str, int]:
+    """Return the totals in one of the provider summaries that `QUERY` gives."""
+    return {name: held["capacity"] for name, held in summary["resources"].items()}
+
+
 def decode(totals: Mapping[str, int]) -> Report:
     """Read a report, or raise BadInput. Classes that this release does not know are ignored."""
     values = {name.removeprefix(PREFIX): total - 1 for name, total in totals.items()}
@@ -71,6 +83,8 @@ def decode(totals: Mapping[str, int]) -> Report:
         raise BadInput(f"it lacks {PREFIX}{missing.args[0]}") from None
     if not all(latency for row in report.latency.values() for latency in row.values()):
         raise BadInput("it has a latency of 0")
+    if not any(node.memory_mib for node in report.nodes.values()):
+        raise BadInput("it has no node with memory")
     if not all(nic.node in report.nodes for nic in report.nics):
         raise BadInput("it has a NIC on a node that it does not describe")
     return report

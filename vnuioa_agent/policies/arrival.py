@@ -46,9 +46,9 @@ def place(
         busiest = max(nodes[n].load for n in outcome.cpu_nodes)
         return -round(outcome.locality.score, 9), takes_a_nics_node, busiest
 
-    needed = fit.cpus_needed(instance.vcpus, instance.cpu_demand, settings.fill_limit)
-    with_cpus = sum(1 for node in nodes.values() if node.cpus)
-    sets = [s for s in fit.cpu_sets(nodes, snapshot.latency, needed) if len(s) < with_cpus]
+    sets = fit.sets_at_start(
+        nodes, snapshot.latency, instance.vcpus, instance.cpu_demand, settings.fill_limit
+    )
     if not sets:
         return guest.decide(guest.stay, "it needs every node that it may use")
     ranked = sorted(map(arriving, sets), key=rank)

@@ -13,6 +13,7 @@ from vnuioa_agent.host.paths.ovsdb import Switch
 from vnuioa_agent.host.paths.pci import PciDevice, read_pci_device
 from vnuioa_agent.host.paths.storage import Storage
 from vnuioa_agent.model.affinity import ByNode, shares
+from vnuioa_agent.model.report import TUNNELS
 from vnuioa_agent.model.topology import Nic, Topology
 
 _T = TypeVar("_T")
@@ -94,10 +95,13 @@ class Wiring:
             if device.name not in configured
         ]
         pairs += ((self._named_device(name), physnet) for name, physnet in configured.items())
+        pairs += ((device, TUNNELS) for device in self._network.of_tunnels().devices)
         named = {device.name for device, _ in pairs}
         routes = {self._named if self._named.devices else self._network.of_integration_bridge()}
         routes.update(c.route for each in self.channels.values() for c in each if not c.is_disk)
         others = {device for route in routes for device in route.devices}
+        if not (pairs or others):  # Nothing says yet which bridge the first guest will be on.
+            others = set(self._network.of_linux_bridges().devices)
         return pairs + [
             (d, None) for d in sorted(others, key=lambda d: d.name) if d.name not in named
         ]

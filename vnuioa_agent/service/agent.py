@@ -15,7 +15,7 @@ from vnuioa_agent.model.snapshot import Snapshot
 from vnuioa_agent.outage import Outage
 from vnuioa_agent.policies import Policy
 from vnuioa_agent.reporting.notifications import Notifications
-from vnuioa_agent.reporting.placement import Reporter
+from vnuioa_agent.reporting.reporter import Reporter
 from vnuioa_agent.sampler.host import Sample, Sampler
 from vnuioa_agent.service.enforcer import Enforcer
 from vnuioa_agent.service.prober import Prober
@@ -93,7 +93,7 @@ class Agent:
         self.enforcer.stop()
         sample, plan = self.sample, self.plan
         if self.enforcer.gate.enforce and self.reporter and sample and plan:
-            self.reporter.publish(self._report(sample, plan, enforcing=False))
+            self.reporter.publish(self._report(sample, plan, enforcing=False), last=True)
         self.notifications.flush(_FLUSH_S)
 
     def _take_sample(self) -> Sample:
@@ -149,7 +149,7 @@ class Agent:
         return Report(
             timestamp=int(time.time()),
             enforcing=enforcing,
-            nodes=sample.snapshot.nodes,
+            nodes=self.enforcer.room_for_boots(sample.snapshot),
             latency=sample.snapshot.latency,
             nics=tuple(
                 ReportedNic(nic.node, physnet_key(nic.physnet) if nic.physnet else None)

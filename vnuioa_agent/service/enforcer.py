@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from vnuioa_agent.applier.applier import Applier
 from vnuioa_agent.applier.ground import Ground
@@ -13,7 +13,7 @@ from vnuioa_agent.model.move import MoveResult, Status, Trigger
 from vnuioa_agent.model.plan import Action, Decision, Plan
 from vnuioa_agent.model.room import Room
 from vnuioa_agent.model.settings import Settings
-from vnuioa_agent.model.snapshot import Snapshot
+from vnuioa_agent.model.snapshot import NodeState, Snapshot
 from vnuioa_agent.sampler.host import Sample
 from vnuioa_agent.service.boots import Boots
 from vnuioa_agent.service.gate import Gate, Stance
@@ -84,6 +84,14 @@ class Enforcer:
         """Return the state to plan from, less the room that copies and new guests will take."""
         smoothed = less_copies(self.trend.smoothed(snapshot), self.applier.copying().values())
         return self.boots.arrivals.counted_in(smoothed)
+
+    def room_for_boots(self, snapshot: Snapshot) -> Mapping[int, NodeState]:
+        """Return the nodes as a guest that started now would find them."""
+        loads = self.trend.loads()
+        nodes = {n: dataclasses.replace(node, load=loads[n]) for n, node in snapshot.nodes.items()}
+        copies = self.applier.copying().values()
+        left = less_copies(dataclasses.replace(snapshot, nodes=nodes), copies)
+        return self.boots.arrivals.counted_in(left).nodes
 
     def protect(self, sample: Sample, guests_known: bool) -> None:
         """Release, undo and widen as needed. None of this waits for a plan or a cooldown."""

@@ -2,6 +2,7 @@
 
 import queue
 import uuid
+from unittest import mock
 
 import oslo_messaging
 from oslo_config import cfg
@@ -9,7 +10,9 @@ from oslo_config import cfg
 from tests.placement import Placement, free_port
 from tests.unit.simulated import TRAFFIC, SimulatedTestCase
 from vnuioa_agent.model.report import physnet_key, provider_uuid
+from vnuioa_agent.reporting.reporter import Reporter
 from vnuioa_demo.agent import start_agent
+from vnuioa_demo.host import SimulatedClock
 
 COMPUTE_ID = "var/lib/nova/compute_id"
 
@@ -63,24 +66,48 @@ class PlacementTest(SimulatedTestCase):
     def test_it_writes_on_a_change_and_as_a_heartbeat(self):
         guest = self.boot(2)
         self.start()
-        self.cycles(5)
-        self.assertEqual(1, self.writes())
+        first = self.writes()
+        self.cycles(4)
+        self.assertEqual(first, self.writes())
+        self.cycles(2)
+        self.assertEqual(first + 1, self.writes())
+        guest.cpu_demand = 4
         self.cycles(1)
-        self.assertEqual(2, self.writes())
-        guest.cpu_demand = 2
-        self.cycles(1)
-        self.assertEqual(0.5, self.placement.report(self.uuid).nodes[2].load)
+        self.assertEqual(first + 2, self.writes())
+        self.cycles(12)
+        self.assertEqual(1, self.placement.report(self.uuid).nodes[2].load)
+
+    def test_agents_that_start_together_drift_apart(self):
+        self.start()
+        report, waits = self.placement.report(self.uuid), set()
+        for _ in range(50):
+            clock, write = SimulatedClock(), mock.Mock()
+            reporter = Reporter(write, lambda: self.uuid, clock, heartbeat_s=60)
+            while write.call_count < 2:
+                reporter.publish(report)
+                clock.sleep(1)
+            waits.add(clock.now() - 1)
+        self.assertGreater(len(waits), 5)
+        self.assertLessEqual(waits, set(range(45, 61)))
+
+    def test_a_write_by_someone_else_costs_no_report(self):
+        self.start(conf="[reporting]\nheartbeat = 0\n")
+        path = f"/resource_providers/{provider_uuid(self.uuid)}/inventories"
+        self.placement.call("DELETE", path).raise_for_status()
+        with self.assertNoLogs("vnuioa_agent.reporting", "WARNING"):
+            self.cycles(1)
+        self.assertIsNotNone(self.placement.report(self.uuid))
 
     def test_with_placement_down_it_logs_once_keeps_enforcing_and_recovers(self):
         guest = self.boot(2, io=TRAFFIC)
         self.placement.stop()
         with self.assertLogs("vnuioa_agent.reporting", "WARNING") as logs:
             self.start("enforce")
-            self.cycles(5)
+            self.cycles(9)
         self.assertEqual(1, len(logs.output))
         self.assertEqual({0: 128}, guest.resident_mib())
         self.placement.start()
-        self.cycles(1)
+        self.cycles(6)
         self.assertTrue(self.placement.report(self.uuid).enforcing)
 
     def test_a_deleted_provider_comes_back(self):
@@ -135,7 +162,7 @@ class NotificationTest(SimulatedTestCase):
 
         guest = self.boot(2, io=TRAFFIC)
         self.start(url)
-        self.cycles(3)
+        self.cycles(9)
         events = {
             event: (publisher, payload)
             for publisher, event, payload in (heard.get(timeout=60) for _ in range(2))
@@ -169,7 +196,7 @@ class NotificationTest(SimulatedTestCase):
         with self.assertLogs(level="WARNING") as logs:
             self.start(f"rabbit://127.0.0.1:{free_port()}/", "retry = 0\n")
             before = len(logs.records)
-            self.cycles(4)
+            self.cycles(10)
             self.assertTrue(self.agent.notifications.flush(120))
         self.assertEqual([{0: 128}] * 3, [guest.resident_mib() for guest in guests])
         (record,) = logs.records[before:]

@@ -18,6 +18,7 @@ from vnuioa_nova import cache
 
 CPUS_PER_NODE = 6
 IO = {"vnuioa:workload": "io"}
+REQUIRED = {**IO, "vnuioa:locality": "required"}
 
 
 class CloudTestCase(base.ServersTestBase):
@@ -36,8 +37,8 @@ class CloudTestCase(base.ServersTestBase):
         conf.register_opts(loading.get_auth_plugin_conf_options("admin_token"), "placement")
         self.flags(group="placement", **placement_options(self.placement_url))
         self.flags(group="vnuioa", refresh_interval=0, max_wait=60)
-        cache.shared_cache.cache_clear()
-        self.addCleanup(cache.shared_cache.cache_clear)
+        cache.start_afresh()
+        self.addCleanup(cache.start_afresh)
 
     def _setup_scheduler_service(self):
         """Start the scheduler with the lines that we tell operators to put in nova.conf."""
@@ -102,6 +103,19 @@ class CloudTestCase(base.ServersTestBase):
 
         self.useFixture(fixtures.MockPatchObject(driver.LibvirtDriver, "_get_guest_xml", capture))
         return written
+
+
+class TwoHostsTestCase(CloudTestCase):
+    """Stock Nova prefers `crowded` for its RAM, but only `roomy` has room beside its NIC."""
+
+    def setUp(self):
+        super().setUp()
+        self.add_host("crowded", busy=(4.4, 0), ram_gib=20)
+        self.add_host("roomy", busy=(0, 4.4), ram_gib=16)
+
+    def assert_no_valid_host(self, extra_specs, **kwargs):
+        server = self.boot(extra_specs, expected_state="ERROR", **kwargs)
+        self.assertIn("No valid host", server["fault"]["message"])
 
 
 def host_of(server):

@@ -8,23 +8,8 @@ from nova.conf import neutron as neutron_conf
 from nova.tests.functional.api import client
 from nova.tests.functional.libvirt.base import LibvirtNeutronFixture
 
-from tests.functional.scheduler.base import IO, CloudTestCase, host_of
-from vnuioa_agent.model.report import provider_uuid
-
-REQUIRED = {**IO, "vnuioa:locality": "required"}
-
-
-class TwoHostsTestCase(CloudTestCase):
-    """Stock Nova prefers `crowded` for its RAM, but only `roomy` has room beside its NIC."""
-
-    def setUp(self):
-        super().setUp()
-        self.add_host("crowded", busy=(4.4, 0), ram_gib=20)
-        self.add_host("roomy", busy=(0, 4.4), ram_gib=16)
-
-    def assert_no_valid_host(self, extra_specs, **kwargs):
-        server = self.boot(extra_specs, expected_state="ERROR", **kwargs)
-        self.assertIn("No valid host", server["fault"]["message"])
+from tests.functional.scheduler.base import IO, REQUIRED, CloudTestCase, TwoHostsTestCase, host_of
+from vnuioa_agent.model.report import TUNNELS, provider_uuid
 
 
 class ChoiceTest(TwoHostsTestCase):
@@ -36,7 +21,7 @@ class ChoiceTest(TwoHostsTestCase):
             {"vnuioa": "roomy", "stock": "crowded"}, {"vnuioa": with_vnuioa, "stock": stock}
         )
 
-    def test_a_quiet_or_opted_out_guest_goes_where_stock_nova_puts_it(self):
+    def test_a_quiet_guest_keeps_off_a_nics_node_and_an_opted_out_one_goes_as_stock(self):
         self.assertEqual("crowded", self.host_chosen())
         self.assertEqual("crowded", self.host_chosen({**IO, "vnuioa:locality": "off"}))
 
@@ -62,7 +47,7 @@ class ChoiceTest(TwoHostsTestCase):
         # The NIC's node takes 4.5 CPUs of demand, and each of these guests is taken to need 2.
         self.assertEqual(["roomy"] * 2, [host_of(self.boot(REQUIRED, vcpus=4)) for _ in range(2)])
         self.assert_no_valid_host(REQUIRED, vcpus=4)
-        self.assertIn("2 have no room in the right place", self.stdlog.logger.output)
+        self.assertIn("2 with no room on the best nodes", self.stdlog.logger.output)
 
     def test_a_rebuild_is_never_rejected(self):
         server = self.boot(REQUIRED)
@@ -93,7 +78,7 @@ class FaultTest(TwoHostsTestCase):
         self.assertEqual(1, self.stdlog.logger.output.count("Cannot read locality reports"))
 
     def test_reports_are_stale(self):
-        later = fixtures.MockPatch("vnuioa_nova.cache.time", wraps=time)
+        later = fixtures.MockPatch("vnuioa_nova.request.time", wraps=time)
         self.useFixture(later).mock.time.side_effect = lambda: time.time() + 600
         self.assert_schedules_as_stock()
 
@@ -103,7 +88,7 @@ class FaultTest(TwoHostsTestCase):
         self.assert_schedules_as_stock()
 
     def test_our_code_raises(self):
-        self.useFixture(fixtures.MockPatch("vnuioa_nova.request.Newcomer", side_effect=KeyError))
+        self.useFixture(fixtures.MockPatch("vnuioa_nova.spec.Newcomer", side_effect=KeyError))
         self.assertEqual("crowded", self.host_chosen(IO))
         self.assertIn("Scheduling without regard to locality", self.stdlog.logger.output)
 
@@ -139,6 +124,15 @@ class PhysnetTest(CloudTestCase):
         on_foo = [{"uuid": LibvirtNeutronFixture.network_1["id"]}]
         self.assertEqual("roomy", self.host_chosen(IO, networks=on_foo))
         self.assertEqual("crowded", self.host_chosen(IO))
+
+
+class TunnelTest(CloudTestCase):
+    def test_the_nic_that_carries_tunnels_decides(self):
+        for name, ram_gib, nic in (("crowded", 20, "eth0"), ("roomy", 16, "eth1")):
+            tunnels = f"[hardware]\nnic_physnets = {nic}:{TUNNELS}\n"
+            self.add_host(name, (4.4, 0), ram_gib, nics={"eth0": 0, "eth1": 1}, conf=tunnels)
+        tunnelled = [{"uuid": LibvirtNeutronFixture.network_3["id"]}]
+        self.assertEqual("roomy", self.host_chosen(IO, networks=tunnelled))
 
 
 class ExtraSpecTest(CloudTestCase):

@@ -11,8 +11,8 @@ trap 'rm -rf --one-file-system "$root"' EXIT
 packages=(
     linux-image-amd64 zstd systemd-sysv udev dbus kmod procps openssh-server
     iproute2 iputils-ping numactl numad apparmor e2fsprogs openvswitch-switch
-    libvirt-daemon-system libvirt-clients qemu-system-x86
-    python3-venv python3-libvirt
+    libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-utils
+    python3-venv python3-libvirt systemd-container iperf3 fio
 )
 
 # The overlay goes in first, so that the kernel's package builds the small initrd that it asks for.
@@ -37,7 +37,7 @@ in_root systemctl --quiet enable systemd-networkd
 in_root systemctl --quiet mask systemd-networkd-wait-online libvirt-guests getty@tty1 \
     apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap \
     fstrim.timer
-in_root systemctl --quiet disable numad
+in_root systemctl --quiet disable numad iperf3
 
 # Installed here at native speed. Only vnuioa itself is installed under emulation.
 cp -r "$out/wheels" "$root/tmp/wheels"
@@ -47,7 +47,7 @@ rm -r "$root/tmp/wheels"
 
 cp "$root"/boot/vmlinuz-* "$out/vmlinuz"
 cp "$root"/boot/initrd.img-* "$out/initrd"
-mke2fs -q -t ext4 -d "$root" "$out/disk" 3G
+mke2fs -q -t ext4 -d "$root" "$out/disk" 5G
 
 # Emulating an SR-IOV NIC needs a newer QEMU than Debian 12 or Ubuntu 24.04 has.
 mmdebstrap --mode=root --variant=extract --include=qemu-system-x86 \
