@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -30,6 +31,20 @@ def foreign_xml(name, vcpus, memory_mib=256):
     return nova_xml(name, vcpus, memory_mib, {}).replace("openstack.org", "example.org")
 
 
+def notification_samples():
+    """Return the payload that the manual shows for each event type."""
+    text, samples = (PROJECT / "docs/notifications.md").read_text(), {}
+    for heading, sample in re.findall(r"(?ms)^## (`.*?)$.*?^```json\n(.*?)```", text):
+        samples.update(dict.fromkeys(re.findall("`(.*?)`", heading), json.loads(sample)))
+    return samples
+
+
+def shape(document):
+    """Return a document's keys, with those of the first object in each of its lists."""
+    listed = {k: v[0] for k, v in document.items() if isinstance(v, list) and v}
+    return set(document), {k: set(v) for k, v in listed.items() if isinstance(v, dict)}
+
+
 def commit_working_tree(directory):
     """Make a repository whose branch `main` holds this checkout's files as they are now."""
     listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
@@ -41,6 +56,10 @@ def commit_working_tree(directory):
     for arguments in ("init -q -b main", "add -A", "commit -q -m test"):
         subprocess.run([*git, *arguments.split()], check=True)
     return directory
+
+
+class Stream(io.StringIO):
+    """Unlike its base, it can be patched to pass for a terminal."""
 
 
 class TestCase(unittest.TestCase):
@@ -57,7 +76,7 @@ class TestCase(unittest.TestCase):
 
     def vnuioa(self, *args):
         """Run the command line in this process, and return its exit code, stdout and stderr."""
-        root, out, err = logging.getLogger(), io.StringIO(), io.StringIO()
+        root, out, err = logging.getLogger(), Stream(), Stream()
         handlers, level = root.handlers[:], root.level
         try:
             with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):

@@ -16,6 +16,8 @@ from vnuioa_agent.model.idlist import name_nodes
 class Demo(DocumentCommand):
     """Run the whole loop on simulated hosts, with real placement and Nova's real weighers."""
 
+    examples = ("vnuioa demo",)
+
     def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
         """Run the demo."""
         if not all(map(importlib.util.find_spec, ("nova", "placement"))):

@@ -57,7 +57,7 @@ class Claim:
         """Return the guest's vCPUs on each node, or nothing if it does not fit."""
         if not host.numa_topology:
             return {}
-        left, chosen = self._in_novas_order(host), {}
+        left, chosen = self._in_novas_order(host), dict[int, int]()
         anchors, limits = list(self._anchors(host)), host.limits.get("numa_topology")
         for number, cell in enumerate(self._cells, 1):
             reserved = 0 if chosen else self._emulator_cpus

@@ -92,6 +92,11 @@ class LabTestCase(unittest.TestCase):
     def log(self, host=None):
         return (host or self.host).run("cat /var/log/vnuioa.log")
 
+    def warnings(self, host=None):
+        """Return those in the log, but for the one that every agent with no placement gives."""
+        found = re.findall(r" (?:WARNING|ERROR) .*", self.log(host))
+        return [line for line in found if "has no auth_type" not in line]
+
     def moves(self, guest, host=None):
         found = self.notifications("vnuioa.instance.move", host)
         return [move for move in found if move["uuid"] == guest.uuid]

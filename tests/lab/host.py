@@ -25,6 +25,7 @@ NIC_NODE = 0
 DISTANCE_BY_STEPS = (10, 21, 31, 21)
 BOOT_TIMEOUT_S = 600
 BOOT_ATTEMPTS = 3
+STALL_SIGNS = (b"Possible timer handling issue", b"Timed out for waiting the udev queue")
 APPARMOR = bool(os.environ.get("VNUIOA_LAB_APPARMOR"))
 BALANCING = bool(os.environ.get("VNUIOA_LAB_BALANCING"))
 
@@ -69,8 +70,11 @@ def wait_for(what, probe, timeout_s=300):
 
 
 class Host:
-    def __init__(self, image, directory, cabled_to=None):
-        """The NIC `migration` leads to a socket, which a second host plugs into."""
+    def __init__(self, image, directory, cabled_to=None, nvme_files=None):
+        """The NIC `migration` leads to a socket, which a second host plugs into.
+
+        The NVMe disk is blank, or holds a copy of the directory `nvme_files`.
+        """
         self.image, self.directory, self.cabled_to = image, directory, cabled_to
         number = 2 if cabled_to else 1
         self.migration_mac = f"52:54:00:00:02:{number:02x}"
@@ -79,6 +83,10 @@ class Host:
             self.port = probe.getsockname()[1]
         with (directory / "nvme").open("wb") as disk:
             disk.truncate(64 << 20)
+        if nvme_files:
+            images.run(
+                "/sbin/mke2fs", "-q", "-t", "ext4", "-d", nvme_files, directory / "nvme", "3G"
+            )
         self._power_on()
 
     def _power_on(self):
@@ -93,7 +101,7 @@ class Host:
         def state():
             if self.qemu.poll() is not None:
                 raise AssertionError(f"QEMU exited with status {self.qemu.returncode}")
-            if b"Possible timer handling issue" in console.read_bytes():
+            if any(sign in console.read_bytes() for sign in STALL_SIGNS):
                 return "stalled"
             return self._ssh("true").returncode == 0 and "up"
 
@@ -204,10 +212,10 @@ def shared_host():
 
 
 @contextlib.contextmanager
-def booted_host(cabled_to=None):
+def booted_host(cabled_to=None, nvme_files=None):
     """Boot a host, and install the package built from this checkout in it."""
     with tempfile.TemporaryDirectory(prefix="vnuioa-lab-") as directory:
-        host = Host(images.host_image(), Path(directory), cabled_to)
+        host = Host(images.host_image(), Path(directory), cabled_to, nvme_files)
         try:
             _set_up(host, Path(directory))
             yield host

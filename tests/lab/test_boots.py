@@ -87,4 +87,4 @@ class MigrationTest(LabTestCase):
             used = {c for reading in readings() for t in reading["threads"] for c in t["allowed"]}
             self.assertTrue(used and used <= cpus, used)
         for host in (source, destination):
-            self.assertNotIn(" WARNING ", self.log(host))
+            self.assertEqual([], self.warnings(host))

@@ -68,7 +68,7 @@ class RemoteGuestTest(LabTestCase):
             ([NIC_NODE], 31), ([nic.node for nic in report.nics], report.latency[0][2])
         )
 
-        self.assertNotIn(" WARNING ", self.log())
+        self.assertEqual([], self.warnings())
         self.check_its_privileges()
         self.check_it_outlives_libvirt()
         self.stop_agent()

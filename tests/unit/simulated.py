@@ -1,6 +1,10 @@
 """A base for tests that run the real agent over a simulated host's directory tree."""
 
+import json
+
 from tests import support
+from vnuioa_agent.service import local
+from vnuioa_agent.service.api import Api
 from vnuioa_demo.agent import run_cycles, start_agent
 from vnuioa_demo.guest import nova_xml
 from vnuioa_demo.host import FOUR_SOCKET_RING, Hardware, SimulatedHost
@@ -23,14 +27,32 @@ class SimulatedTestCase(support.TestCase):
         self.tree = self.host.tree
         self.results = []
 
-    def boot(self, node, name="guest", demand=1.0, io=0, vcpus=2, mib=128, specs=None, xml=""):
-        return self.host.boot(nova_xml(name, vcpus, mib, specs or {}, xml), demand, io, node)
+    def boot(
+        self, node, name="guest", demand=1.0, io=0, vcpus=2, mib=128, specs=None, xml="", title=""
+    ):
+        domain = nova_xml(name, vcpus, mib, specs or {}, xml, title=title)
+        return self.host.boot(domain, demand, io, node)
 
     def start(self, mode="enforce", conf="", smoothing_s=30):
         """Start an agent. Unless told otherwise it smooths briefly, to move at the third cycle."""
         more = f"[moves]\nsmoothing = {smoothing_s}\n{conf}"
         self.agent = start_agent(self.host, mode, more_conf=more, on_result=self.results.append)
         self.addCleanup(self.agent.enforcer.journal.close)
+
+    def answer(self):
+        """Have the agent answer on its socket, as the daemon does."""
+        enforcer, path = self.agent.enforcer, local.socket_path(self.tree.root)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        server = local.Server(path)
+        self.addCleanup(server.server_close)
+        machine, control = enforcer.boots.machine, enforcer.boots.pins.control
+        self.api = Api(machine, control, enforcer.switches, self.agent.view)
+        server.answer_with(self.api)
+
+    def document(self, *args):
+        code, out, err = self.command(*args, "-f", "json")
+        self.assertEqual(0, code, err)
+        return json.loads(out)
 
     def moved_guest(self, name="guest", conf="", **how):
         """Start an agent, and return a guest that it has moved from node 2 to its NIC's."""

@@ -5,20 +5,22 @@ import functools
 import importlib.metadata
 import logging
 import os
+import signal
 import sys
-import warnings
 
-from oslo_config import cfg
 from oslo_log import log
 
 from vnuioa_agent.clock import Clock
+from vnuioa_agent.cmd.bus import importing_oslo_messaging
 from vnuioa_agent.cmd.machine import allow_many_open_files, build_machine
-from vnuioa_agent.conf import load, options
+from vnuioa_agent.conf import load
+from vnuioa_agent.conf.reload import Files, daemon_conf
 from vnuioa_agent.host.hypervisor import Libvirt
 from vnuioa_agent.host.pages import Libnuma
 from vnuioa_agent.model.errors import Error, one_line
 from vnuioa_agent.privsep import drop, helper
 from vnuioa_agent.privsep.guests import GuestControl
+from vnuioa_agent.service import local
 from vnuioa_agent.state.lock import lock_host
 
 LOG = logging.getLogger(__name__)
@@ -35,10 +37,9 @@ _QUIET_LIBRARIES = [
 
 def main() -> int:
     """Run until told to stop."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there is something to reload.
     version = importlib.metadata.version("vnuioa")
-    conf = cfg.ConfigOpts()
-    options.register_opts(conf)
-    log.register_options(conf)
+    conf = daemon_conf()
     log.set_defaults(default_log_levels=log.get_default_log_levels() + _QUIET_LIBRARIES)
     try:
         load.parse(conf, sys.argv[1:], project="vnuioa", version=version)
@@ -50,28 +51,29 @@ def main() -> int:
         if conf.mode == "enforce":
             mover()
         control = GuestControl(machine.root, machine.protected, mover)
-        if os.geteuid() == 0:
-            protected, control = helper.start(machine.protected, control)
-            machine = dataclasses.replace(machine, reader=protected)
-            drop.become(conf.user, machine.state_directory)
+        files, is_root = Files(conf, sys.argv[1:]), os.geteuid() == 0
+        if is_root:
+            machine = dataclasses.replace(machine, reader=helper.serve(machine.protected))
+            control, files = helper.serve(control), helper.serve(files)
+            helper.start()
+        socket = local.Server(local.socket_path(machine.root))
+        if is_root:
+            drop.become(conf.user, machine.state_directory, local.socket_path(machine.root))
 
-        # Only now, so that the helper holds neither these libraries nor their memory. Beside Nova
-        # they find eventlet and import it, with pages of warnings.
-        with warnings.catch_warnings(action="ignore"):
-            from oslo_service import backend
-
-            # This must come before the import of any part of oslo.service that depends on it.
-            backend.init_backend(backend.BackendType.THREADING)
+        # Only now, so that the helper holds neither these libraries nor their memory.
+        with importing_oslo_messaging():
+            from vnuioa_agent.cmd import operating
             from vnuioa_agent.cmd.wiring import build_agent
             from vnuioa_agent.service.daemon import Daemon
         agent = build_agent(conf, machine, Libvirt(conf.libvirt.connection_uri), control, Clock())
+        operating.answer_operators(conf, agent, machine, control, socket)
     except (Error, OSError, log.LogConfigError) as error:
         print(f"vnuioa-agent: {one_line(error)}", file=sys.stderr)
         return 1
 
     mode = "enforce" if agent.enforcer.gate.enforce else "observe"
     LOG.info("vnuioa-agent %s is starting in %s mode, with policy %s", version, mode, conf.policy)
-    Daemon(agent, must_end=helper.died).run()
+    Daemon(agent, helper.died, lambda: operating.reload(conf, agent, machine, files)).run()
     if helper.died():
         LOG.error("The privileged helper has ended, so the agent must be started again")
         return 1

@@ -2,19 +2,30 @@
 
 import abc
 import argparse
+import csv
 import json
+import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NoReturn
+import textwrap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NoReturn, TextIO
 
 import prettytable
 from cliff import show
 
 from vnuioa_agent.model.errors import Error, one_line
 
+WIDTH = 80
+
 
 class DocumentCommand(show.ShowOne):
-    """A command whose result is one JSON document, which `render` lays out for people."""
+    """A command whose result is one JSON document, which `render` lays out for people.
+
+    With `rows` it also takes `-f csv`, and prints the list that the document has under that key.
+    """
+
+    examples: Sequence[str] = ()
+    rows: str | None = None
 
     @abc.abstractmethod
     def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
@@ -30,8 +41,16 @@ class DocumentCommand(show.ShowOne):
 
     def run(self, parsed_args: argparse.Namespace) -> int:
         """Print the document, and return its exit status."""
-        super().run(parsed_args)
+        if parsed_args.formatter == "csv":
+            self.take_action(parsed_args)
+            write_csv(self._document[self.rows], self.app.stdout)
+        else:
+            super().run(parsed_args)
         return self.exit_status(self._document)
+
+    def get_epilog(self) -> str:
+        """Return the examples. cliff's own epilog would first search every installed package."""
+        return "\n  ".join(["examples:", *self.examples])
 
     def get_parser(self, prog_name: str) -> Any:
         """Return a parser that tells of a wrong argument in one line, without the usage."""
@@ -42,6 +61,10 @@ class DocumentCommand(show.ShowOne):
 
         parser: Any = super().get_parser(prog_name)
         parser.error = refuse
+        parser.description = textwrap.fill(parser.description, WIDTH - 1)
+        parser.formatter_class = argparse.RawDescriptionHelpFormatter
+        if self.rows:
+            parser._option_string_actions["-f"].choices.insert(0, "csv")
         return parser
 
     def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], Iterable[Any]]:
@@ -69,6 +92,50 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], wrap: int = 4
     for row in rows:
         result.add_row([_cell(value) for value in row])
     return result.get_string()
+
+
+def paragraph(text: str, label: str = "", indent: int = 0) -> str:
+    """Wrap text to the terminal, after a label in a margin of its own."""
+    margin = label.ljust(indent)
+    return textwrap.fill(
+        one_line(text, len(text)),
+        min(columns(), 100) - 1,
+        initial_indent=margin,
+        subsequent_indent=" " * len(margin),
+        break_on_hyphens=False,
+    )
+
+
+def columns() -> int:
+    """Return the terminal's width, or the usual one if that is less or unknown."""
+    return max(WIDTH, shutil.get_terminal_size().columns)
+
+
+def seconds(low: float, high: float) -> Callable[[str], float]:
+    """Return an argument type for a duration."""
+
+    def duration(text: str) -> float:
+        if not low <= float(text) <= high:
+            raise argparse.ArgumentTypeError(f"must be from {low:g} to {high:g} seconds")
+        return float(text)
+
+    return duration
+
+
+def write_csv(rows: Sequence[Mapping[str, Any]], stream: TextIO) -> None:
+    """Write rows so that a spreadsheet takes no tenant's text for a formula."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, str):
+            text = one_line(value)
+            return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+        return json.dumps(value) if isinstance(value, list | dict) else value
+
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows(
+        [keys, *([cell(row.get(key)) for key in keys] for row in rows)] if rows else []
+    )
 
 
 def _cell(value: object) -> str:

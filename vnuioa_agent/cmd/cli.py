@@ -8,6 +8,12 @@ from collections.abc import Sequence
 from cliff import app, commandmanager
 
 
+class _Commands(commandmanager.CommandManager):
+    def load_commands(self, namespace: str) -> None:
+        """Import none of them yet: together they take longer to import than `status` may take."""
+        self.commands.update((e.name, e) for e in importlib.metadata.entry_points(group=namespace))
+
+
 class Vnuioa(app.App):
     """The commands come from the `vnuioa.cli` entry points."""
 
@@ -15,7 +21,7 @@ class Vnuioa(app.App):
         super().__init__(
             description="NUMA and I/O locality for OpenStack Nova guests.",
             version=importlib.metadata.version("vnuioa"),
-            command_manager=commandmanager.CommandManager("vnuioa.cli"),
+            command_manager=_Commands("vnuioa.cli"),
             deferred_help=True,
         )
 

@@ -57,6 +57,8 @@ def operators_placement(args: argparse.Namespace) -> Placement:
     conf.set_override("timeout", _COMMAND_TIMEOUT_S, "placement")
     if placement := agents_placement(conf):
         return placement
+    if in_environment:
+        return _from_cloud(None)
     raise BadInput("there are no credentials for placement; give --os-cloud, or source an openrc")
 
 

@@ -37,16 +37,14 @@ def build_enforcer(
 ) -> Enforcer:
     """Wire up an enforcer. This reads the journal, and asks to be told of starting guests."""
     moves, settings = conf.moves, load.settings(conf, live=True)
-    journal = Journal(machine.state_directory / "journal.db", clock)
+    journal = Journal(machine.journal_file, clock)
     switches = Switches(machine.state_directory, clock)
     gate = Gate(enforce, switches, Numad(machine.root).running)
     pins = Pins(control, journal)
-    caps = Caps(moves.max_per_cycle, moves.copy_rate, moves.call_rate, settings.keep_free)
-    applier = Applier(machine, hypervisor, pins, clock, caps)
+    applier = Applier(machine, hypervisor, pins, clock, _caps(conf))
     arrivals = Arrivals(clock, settings.overload)
     boots = Boots(machine, pins, gate, switches, arrivals, clock, settings, moves.demand_per_vcpu)
-    if enforce:
-        hypervisor.on_start(boots.starting)
+    hypervisor.on_start(boots.starting)
     samples = max(1, round(moves.smoothing / conf.sample_interval))
     return Enforcer(
         applier=applier,
@@ -65,3 +63,18 @@ def build_enforcer(
         release_on_stop=moves.release_on_stop,
         on_result=on_result,
     )
+
+
+def retune_enforcer(enforcer: Enforcer, conf: cfg.ConfigOpts, enforce: bool) -> None:
+    """Give an enforcer the mutable options anew, between two cycles."""
+    settings = enforcer.settings = enforcer.boots.settings = load.settings(conf, live=True)
+    enforcer.trend.overload = enforcer.boots.arrivals.overload = settings.overload
+    enforcer.applier.caps = _caps(conf)
+    enforcer.pacer.cooldown_s = conf.moves.cooldown
+    enforcer.release_on_stop = conf.moves.release_on_stop
+    enforcer.gate.switch(enforce)
+
+
+def _caps(conf: cfg.ConfigOpts) -> Caps:
+    moves = conf.moves
+    return Caps(moves.max_per_cycle, moves.copy_rate, moves.call_rate, conf.scoring.keep_free)

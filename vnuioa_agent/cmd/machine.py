@@ -32,7 +32,7 @@ def allow_many_open_files() -> None:
 
 def build_machine(conf: cfg.ConfigOpts) -> Machine:
     """Describe the host. Of its files, only Nova's and Neutron's are read yet."""
-    hardware, guests = conf.hardware, conf.guests
+    hardware = conf.hardware
     nova = NovaFiles(Path(hardware.root), conf.nova.config_files)
     nova.read()
     return Machine(
@@ -43,9 +43,15 @@ def build_machine(conf: cfg.ConfigOpts) -> Machine:
         nic_physnets=hardware.nic_physnets,
         physnet_links=tuple(read_physnet_links(Path(hardware.root))),
         use_probe=hardware.probe,
-        scope=Scope(
-            Selection.of(guests.include_instances, guests.include_projects, guests.include_flavors),
-            Selection.of(guests.exclude_instances, guests.exclude_projects, guests.exclude_flavors),
-        ),
+        scope=scope_of(conf),
         reader=Protected(Path(hardware.root), nova.read),
+    )
+
+
+def scope_of(conf: cfg.ConfigOpts) -> Scope:
+    """Return the operator's lists of guests."""
+    guests = conf.guests
+    return Scope(
+        Selection.of(guests.include_instances, guests.include_projects, guests.include_flavors),
+        Selection.of(guests.exclude_instances, guests.exclude_projects, guests.exclude_flavors),
     )

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from vnuioa_agent.cmd import words
 from vnuioa_agent.cmd.base import DocumentCommand, table
 from vnuioa_agent.conf import load
 from vnuioa_agent.model import snapshot_format
 from vnuioa_agent.model.errors import BadInput
-from vnuioa_agent.model.idlist import format_ids
 from vnuioa_agent.model.plan import History
 from vnuioa_agent.model.snapshot import Snapshot
 from vnuioa_agent.policies import POLICIES
@@ -18,6 +18,8 @@ from vnuioa_agent.policies import POLICIES
 
 class ShowPlan(DocumentCommand):
     """Show what a policy would do with a saved snapshot. This changes nothing."""
+
+    examples = ("vnuioa plan --snapshot host.json", "vnuioa plan --snapshot - --policy paper")
 
     def get_parser(self, prog_name: str) -> Any:
         """Add this command's arguments."""
@@ -52,7 +54,7 @@ class ShowPlan(DocumentCommand):
                     guest["name"] or guest["uuid"],
                     *(guest[key] for key in ("workload", "a_m", "a_n", "a_b", "score")),
                     guest["score_after"],
-                    _action(guest),
+                    words.action(guest),
                     guest["reason"],
                 ]
                 for guest in document["instances"]
@@ -69,12 +71,3 @@ def _read_snapshot(name: str) -> Snapshot:
         return snapshot_format.loads(data)
     except BadInput as error:
         raise BadInput(f"{'standard input' if name == '-' else name}: {error}") from None
-
-
-def _action(guest: Mapping[str, Any]) -> str:
-    if guest["action"] != "move":
-        return str(guest["action"])
-    cpus, memory = format_ids(guest["cpu_nodes"]), format_ids(guest["memory_nodes"])
-    if cpus == memory:
-        return f"move to {cpus}"
-    return f"vCPUs to {cpus}" + (f", memory to {memory}" if memory else "")

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from vnuioa_agent.cmd.base import DocumentCommand
+from vnuioa_agent.cmd.direct import needing_libvirt
 from vnuioa_agent.cmd.machine import add_config_argument, build_machine
 from vnuioa_agent.cmd.topology import latency_table
 from vnuioa_agent.conf import load
 from vnuioa_agent.host.cpus import floating_cpus
-from vnuioa_agent.host.hypervisor import Libvirt
 from vnuioa_agent.host.latency import probe, store
 from vnuioa_agent.host.topology import with_latency
 from vnuioa_agent.sampler.fabric import Fabric
@@ -18,6 +18,8 @@ from vnuioa_agent.sampler.fabric import Fabric
 
 class Probe(DocumentCommand):
     """Measure the latency between nodes, and save it for the agent. This evicts guests' caches."""
+
+    examples = ("vnuioa probe",)
 
     def get_parser(self, prog_name: str) -> Any:
         """Add this command's arguments."""
@@ -27,7 +29,8 @@ class Probe(DocumentCommand):
         """Probe, on the CPUs that floating guests may use."""
         conf = load.agent_conf(args.config_file)
         machine = dataclasses.replace(build_machine(conf), latency_file=None, use_probe=False)
-        domains = Libvirt(conf.libvirt.connection_uri).domains()
+        with needing_libvirt(conf) as libvirt:
+            domains = libvirt.domains()
         topology, _ = Fabric(machine).read(domains, 0)
         latency = probe.probe(
             machine.root, topology, floating_cpus(topology, machine.protected.nova().cpus, domains)

@@ -13,6 +13,8 @@ from vnuioa_agent.reporting.pruning import prune
 class Prune(DocumentCommand):
     """Delete from placement the reports of hosts that are gone."""
 
+    examples = ("vnuioa prune --dry-run", "vnuioa prune --all --os-cloud production")
+
     def get_parser(self, prog_name: str) -> Any:
         """Add this command's arguments."""
         parser = add_cloud_arguments(super().get_parser(prog_name))

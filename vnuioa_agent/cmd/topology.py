@@ -27,6 +27,8 @@ def latency_table(document: Mapping[str, Any]) -> str:
 class ShowTopology(DocumentCommand):
     """Show this host's NUMA nodes, its NICs and the latency between nodes."""
 
+    examples = ("vnuioa topology", "vnuioa topology --latency-file mlc.txt -f json")
+
     def get_parser(self, prog_name: str) -> Any:
         """Add this command's arguments."""
         parser = super().get_parser(prog_name)

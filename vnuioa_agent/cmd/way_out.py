@@ -1,65 +1,90 @@
-"""`vnuioa pause`, `resume` and `release`. They need root, but neither the daemon nor libvirtd."""
+"""`vnuioa pause`, `resume` and `release`. For root they need neither the daemon nor libvirtd."""
 
 import abc
 import argparse
-import contextlib
-import logging
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
-from vnuioa_agent.clock import Clock
-from vnuioa_agent.cmd.base import DocumentCommand
-from vnuioa_agent.cmd.machine import add_config_argument
-from vnuioa_agent.conf import load
-from vnuioa_agent.conf.nova import NovaFiles
-from vnuioa_agent.host.machine import Machine
-from vnuioa_agent.host.pages import Libnuma
-from vnuioa_agent.host.process import GONE
-from vnuioa_agent.host.protected import Protected
-from vnuioa_agent.host.scope import Selection
-from vnuioa_agent.model.errors import BadInput, Error, one_line
-from vnuioa_agent.privsep.guests import GuestControl, NotAGuest
-from vnuioa_agent.state.switches import RELEASE_LASTS_S, Switches
-
-LOG = logging.getLogger(__name__)
+from vnuioa_agent.cmd.asking import AskingCommand, over_the_bus
+from vnuioa_agent.cmd.base import paragraph
+from vnuioa_agent.model.errors import Error, NotFound, Silent, one_line
+from vnuioa_agent.state.switches import RELEASE_LASTS_S
 
 
-class _WayOut(DocumentCommand):
+class _WayOut(AskingCommand):
+    needs_no_agent = True
+    method: str
+
     def get_parser(self, prog_name: str) -> Any:
-        """Add this command's arguments."""
-        return add_config_argument(super().get_parser(prog_name))
+        """Add the arguments that ask every host."""
+        parser = super().get_parser(prog_name)
+        self.whom.add_argument(
+            "--all-hosts", action="store_true", help="ask every host that reports to placement"
+        )
+        parser.add_argument(
+            "--os-cloud",
+            metavar="NAME",
+            help="with --all-hosts, a cloud in clouds.yaml whose placement lists them",
+        )
+        return parser
 
     def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
-        """Find the host, and act on it."""
-        conf = load.agent_conf(args.config_file)
-        root = Path(conf.hardware.root)
-        machine = Machine(
-            root, reader=Protected(root, NovaFiles(root, conf.nova.config_files).read)
-        )
-        try:
-            return self.act(args, machine, Switches(machine.state_directory, Clock()))
-        except PermissionError as error:
-            raise Error(f"{error}; run this as root") from None
+        """Act on one host, or on all."""
+        arguments = {"instance": args.instance} if "instance" in args else {}
+        if args.all_hosts:
+            return self._on_all_hosts(args, arguments)
+        document: Mapping[str, Any] = self.ask(args, self.method, **arguments)
+        return document
+
+    def exit_status(self, document: Mapping[str, Any]) -> int:
+        """Fail unless every host that was asked has done it."""
+        return 1 if document.get("unanswered") or document.get("failed") else 0
+
+    def render(self, document: Mapping[str, Any]) -> Iterable[str]:
+        """Say what was done, and where it was not."""
+        if "hosts" not in document:
+            yield from self.tell([document])
+            return
+        done, silent, failed = (document[key] for key in ("hosts", "unanswered", "failed"))
+        if done:
+            yield from self.tell(list(done.values()))
+        lines = [f"Done on {len(done)} of {len(done) + len(silent) + len(failed)} hosts."]
+        lines += [paragraph(f"No answer from {', '.join(silent)}.")] if silent else []
+        yield "\n".join([*lines, *(paragraph(f"{host}: {why}") for host, why in failed.items())])
 
     @abc.abstractmethod
-    def act(
-        self, args: argparse.Namespace, machine: Machine, switches: Switches
-    ) -> Mapping[str, Any]:
-        """Do the command's work."""
+    def tell(self, documents: list[Mapping[str, Any]]) -> Iterable[str]:
+        """Say what the hosts' answers mean."""
+
+    def _on_all_hosts(
+        self, args: argparse.Namespace, arguments: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        from vnuioa_agent.cmd.cloud import operators_placement
+        from vnuioa_agent.reporting.fleet import reporting_hosts
+
+        if not (hosts := reporting_hosts(operators_placement(args))):
+            raise Error("no agent has reported to placement; name a host with --host")
+        answers = over_the_bus(args, hosts, self.method, arguments)
+        absent = [host for host, answer in answers.items() if isinstance(answer, NotFound)]
+        if len(absent) == len(hosts):
+            raise answers[absent[0]]
+        answers.update({host: {"instances": []} for host in absent})
+        silent = [host for host, answer in answers.items() if isinstance(answer, Silent)]
+        errors = {host: str(a) for host, a in answers.items() if isinstance(a, Error)}
+        return {
+            "hosts": {host: answer for host, answer in answers.items() if host not in errors},
+            "unanswered": silent,
+            "failed": {host: why for host, why in errors.items() if host not in silent},
+        }
 
 
 class Pause(_WayOut):
     """Stop placing and moving guests on this host until 'vnuioa resume', across restarts too."""
 
-    def act(
-        self, args: argparse.Namespace, machine: Machine, switches: Switches
-    ) -> Mapping[str, Any]:
-        """Set the switch."""
-        switches.pause()
-        return {"paused": True}
+    examples = ("vnuioa pause", "vnuioa pause --all-hosts --config-file /etc/nova/nova.conf")
+    method = "pause"
 
-    def render(self, document: Mapping[str, Any]) -> Iterable[str]:
+    def tell(self, documents: list[Mapping[str, Any]]) -> Iterable[str]:
         """Say what a pause means."""
         yield "Paused. Confined guests stay where they are, unless they are starved."
 
@@ -67,14 +92,10 @@ class Pause(_WayOut):
 class Resume(_WayOut):
     """End a pause, and let the agent move released guests again."""
 
-    def act(
-        self, args: argparse.Namespace, machine: Machine, switches: Switches
-    ) -> Mapping[str, Any]:
-        """Clear the switches."""
-        switches.resume()
-        return {"paused": False}
+    examples = ("vnuioa resume", "vnuioa resume --host compute-7")
+    method = "resume"
 
-    def render(self, document: Mapping[str, Any]) -> Iterable[str]:
+    def tell(self, documents: list[Mapping[str, Any]]) -> Iterable[str]:
         """Say what follows."""
         yield "Resumed. An agent in enforce mode may move guests again."
 
@@ -82,60 +103,28 @@ class Resume(_WayOut):
 class Release(_WayOut):
     """Give guests back the CPUs that Nova gave them. This works with the agent stopped or dead."""
 
+    examples = ("vnuioa release web-1", "vnuioa release --all", "vnuioa release --all --all-hosts")
+    method = "release"
+
     def get_parser(self, prog_name: str) -> Any:
         """Add this command's arguments."""
         parser = super().get_parser(prog_name)
         which = parser.add_mutually_exclusive_group(required=True)
         which.add_argument(
-            "instance", nargs="?", metavar="INSTANCE", help="a guest's UUID or its domain's name"
+            "instance", nargs="?", metavar="INSTANCE", help="a UUID, Nova name or domain name"
         )
-        which.add_argument("--all", action="store_true", help="every guest of Nova's on this host")
+        which.add_argument("--all", action="store_true", help="every guest of Nova's on the host")
         return parser
 
-    def act(
-        self, args: argparse.Namespace, machine: Machine, switches: Switches
-    ) -> Mapping[str, Any]:
-        """Release each guest. One that fails does not stop the others."""
-        control = GuestControl(machine.root, machine.protected, Libnuma)
-        wanted = Selection.of([args.instance or ""], (), ())
-        guests, failures, unheld = [], [], None
-        for name in machine.protected.running_names():
-            try:
-                domain = machine.protected.domain(name)
-                if not domain.managed_by_nova or not (args.all or domain in wanted):
-                    continue
-                # First, so that a running agent does not confine it again straight away.
-                try:
-                    switches.keep_out(domain.uuid)
-                except OSError as error:
-                    unheld = error
-                guest = {"uuid": domain.uuid, "name": name, "was_confined": False}
-                guests.append(guest)
-                with contextlib.suppress(NotAGuest):
-                    guest["was_confined"] = control.release(name)
-            except GONE:
-                continue
-            except PermissionError:
-                raise
-            except (Error, OSError) as error:
-                failures.append(f"{name} ({error})")
-        if failures:
-            raise Error(f"could not release {', '.join(failures)}")
-        if not guests and not args.all:
-            raise BadInput(
-                f"no running guest of Nova's has the UUID or domain name {args.instance}"
-            )
-        if unheld:
-            LOG.warning("A running agent may confine these guests again: %s", one_line(unheld))
-        return {"instances": guests}
-
-    def render(self, document: Mapping[str, Any]) -> Iterable[str]:
+    def tell(self, documents: list[Mapping[str, Any]]) -> Iterable[str]:
         """Name the guests that were confined."""
-        released = [guest for guest in document["instances"] if guest["was_confined"]]
-        lines = (f"Released {one_line(guest['name'])} ({guest['uuid']})" for guest in released)
+        guests = [guest for document in documents for guest in document["instances"]]
+        lines = (
+            f"Released {one_line(g['name'])} ({g['uuid']})" for g in guests if g["was_confined"]
+        )
         yield "\n".join(lines) or "Nothing was confined."
-        if document["instances"]:
-            yield (
-                f"The agent will confine {'it' if len(document['instances']) == 1 else 'them'} no "
-                f"sooner than in {RELEASE_LASTS_S // 60} minutes, or after 'vnuioa resume'."
+        if guests:
+            yield paragraph(
+                f"The agent will confine {'it' if len(guests) == 1 else 'them'} no sooner than in "
+                f"{RELEASE_LASTS_S // 60} minutes, or after 'vnuioa resume'."
             )

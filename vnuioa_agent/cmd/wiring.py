@@ -10,8 +10,10 @@ import oslo_messaging.opts
 from oslo_config import cfg
 
 from vnuioa_agent.clock import Clock
+from vnuioa_agent.cmd import bus
 from vnuioa_agent.cmd.cloud import agents_placement
-from vnuioa_agent.cmd.enforcing import build_enforcer
+from vnuioa_agent.cmd.enforcing import build_enforcer, retune_enforcer
+from vnuioa_agent.cmd.machine import scope_of
 from vnuioa_agent.conf import load
 from vnuioa_agent.host.cgroup import has_cpuset_controller
 from vnuioa_agent.host.hypervisor import Hypervisor
@@ -40,7 +42,7 @@ def build_agent(
     topology = machine.topology()
     settings = load.settings(conf, live=True)
     reporter = _reporter(conf, machine, clock)
-    notifications = Notifications(_notifier(conf), conf.host)
+    notifications = _notifications(conf)
 
     problems = [
         f"{name} in [hardware] nics is not a physical NIC; this host has {', '.join(topology.nics)}"
@@ -49,13 +51,8 @@ def build_agent(
     ]
     if reporter is None:
         problems.append("[placement] has no auth_type, so the scheduler gets no report")
-    enforce = False
-    if not topology.nodes_trustworthy:
-        problems.append("the firmware's nodes overlap, so nothing is moved or reported")
-    elif conf.mode == "enforce" and not has_cpuset_controller(machine.root):
-        problems.append("only observing: enforcing needs cgroup v2 with the cpuset controller")
-    else:
-        enforce = conf.mode == "enforce"
+    enforce, obstacle = _may_enforce(conf, machine)
+    problems += filter(None, [obstacle])
     enforcer = build_enforcer(
         conf, machine, hypervisor, control, clock, enforce, notifications.moved
     )
@@ -77,6 +74,27 @@ def build_agent(
     )
 
 
+def retune_agent(agent: Agent, conf: cfg.ConfigOpts, machine: Machine) -> None:
+    """Give an agent the mutable options anew, between two cycles."""
+    enforce, obstacle = _may_enforce(conf, machine)
+    if obstacle:
+        LOG.warning("%s", obstacle)
+    retune_enforcer(agent.enforcer, conf, enforce)
+    scope = scope_of(conf)
+    machine.scope.include, machine.scope.exclude = scope.include, scope.exclude
+    agent.policy, agent.settings = POLICIES[conf.policy], agent.enforcer.settings
+    agent.locality_interval_s = conf.reporting.locality_interval
+    agent.replan()
+
+
+def _may_enforce(conf: cfg.ConfigOpts, machine: Machine) -> tuple[bool, str | None]:
+    if not machine.topology().nodes_trustworthy:
+        return False, "the firmware's nodes overlap, so nothing is moved or reported"
+    if conf.mode == "enforce" and not has_cpuset_controller(machine.root):
+        return False, "only observing: enforcing needs cgroup v2 with the cpuset controller"
+    return conf.mode == "enforce", None
+
+
 def _reporter(conf: cfg.ConfigOpts, machine: Machine, clock: Clock) -> Reporter | None:
     if (placement := agents_placement(conf)) is None:
         return None
@@ -86,7 +104,7 @@ def _reporter(conf: cfg.ConfigOpts, machine: Machine, clock: Clock) -> Reporter 
     return Reporter(placement.write, find, clock, conf.reporting.heartbeat)
 
 
-def _notifier(conf: cfg.ConfigOpts) -> oslo_messaging.Notifier:
+def _notifications(conf: cfg.ConfigOpts) -> Notifications:
     group = "oslo_messaging_notifications"
     conf.register_opts(dict(oslo_messaging.opts.list_opts())[group], group)
     known = importlib.metadata.entry_points(group="oslo.messaging.notify.drivers").names
@@ -94,10 +112,7 @@ def _notifier(conf: cfg.ConfigOpts) -> oslo_messaging.Notifier:
         raise BadInput(f"[{group}] driver is {driver!r}, not one of {', '.join(sorted(known))}")
     # With no driver that uses the bus, loading its client would only cost memory and warnings.
     needs_bus = not set(conf[group].driver) <= {"log", "noop", "test"}
-    try:
-        transport = oslo_messaging.get_notification_transport(conf, None if needs_bus else "fake:")
-        notifier = oslo_messaging.Notifier(transport, publisher_id=f"vnuioa-agent:{conf.host}")
-    except (oslo_messaging.MessagingException, cfg.Error, ValueError) as error:
-        # The error's own text can hold the URL, and the URL a password.
-        raise BadInput(f"transport_url is not valid ({type(error).__name__})") from None
-    return notifier
+    url = None if needs_bus else "fake:"
+    transport = bus.transport(oslo_messaging.get_notification_transport, conf, url)
+    notifier = oslo_messaging.Notifier(transport, publisher_id=f"vnuioa-agent:{conf.host}")
+    return Notifications(notifier, conf.host, needs_bus)

@@ -22,6 +22,8 @@ def parse(conf: cfg.ConfigOpts, args: Sequence[str], **kwargs: Any) -> None:
     except cfg.ConfigFileParseError as error:
         mark = "; save it without a byte order mark" if "\\ufeff" in str(error) else ""
         raise BadInput(f"{error}{mark}") from None
+    except cfg.ConfigFilesPermissionDeniedError as error:
+        raise BadInput(f"{error}; run this as root") from None
     except cfg.Error as error:
         raise BadInput(str(error)) from None
 

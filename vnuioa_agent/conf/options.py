@@ -41,7 +41,7 @@ GENERAL = [
         "host",
         default=socket.gethostname(),
         sample_default="<this host's name>",
-        help="This host's name in notifications.",
+        help="This host's name in notifications, and for 'vnuioa --host'.",
     ),
 ]
 
@@ -247,20 +247,45 @@ REPORTING: list[cfg.Opt] = [
     ),
 ]
 
+RPC: list[cfg.Opt] = [
+    cfg.BoolOpt(
+        "enabled",
+        default=True,
+        help="Answer 'vnuioa --host' on the message bus, if [DEFAULT] transport_url is set.",
+    ),
+]
+
+METRICS: list[cfg.Opt] = [
+    cfg.BoolOpt("enabled", default=False, help="Serve Prometheus metrics over HTTP."),
+    cfg.HostAddressOpt(
+        "bind_host",
+        default="127.0.0.1",
+        help="The address to serve them on. They name tenants' guests, and need no password.",
+    ),
+    cfg.PortOpt("bind_port", default=9797, min=1, help="The port to serve them on."),
+]
+
+# SIGHUP reloads these. cmd/wiring.py hands each to the parts that use it.
+_MUTABLE = ("mode", "policy", "cooldown", "max_per_cycle", "copy_rate", "call_rate", "payback")
+_MUTABLE_TOO = ("release_on_stop", "pages_beside_realtime", "locality_interval")
+for _opt in (*GENERAL, *SCORING, *GUESTS, *MOVES, *REPORTING):
+    _opt.mutable = _opt in (*SCORING, *GUESTS) or _opt.name in (*_MUTABLE, *_MUTABLE_TOO)
+
 
 def list_opts() -> list[tuple[str | None, list[cfg.Opt]]]:
     """Return the options by group, for the sample file."""
     credentials = loading.get_auth_plugin_conf_options("password")
-    return [*_own_groups(), ("placement", sorted(credentials, key=lambda opt: opt.name))]
+    return [*own_groups(), ("placement", sorted(credentials, key=lambda opt: opt.name))]
 
 
 def register_opts(conf: cfg.ConfigOpts) -> None:
     """Register every option. Those of an auth plugin are added when it is loaded."""
-    for group, opts in _own_groups():
+    for group, opts in own_groups():
         conf.register_opts(opts, group)
 
 
-def _own_groups() -> list[tuple[str | None, list[cfg.Opt]]]:
+def own_groups() -> list[tuple[str | None, list[cfg.Opt]]]:
+    """Return the options that are registered before any file is read, by group."""
     placement = [
         *loading.get_auth_common_conf_options(),
         *loading.get_session_conf_options(),
@@ -278,5 +303,7 @@ def _own_groups() -> list[tuple[str | None, list[cfg.Opt]]]:
         ("guests", GUESTS),
         ("moves", MOVES),
         ("reporting", REPORTING),
+        ("rpc", RPC),
+        ("metrics", METRICS),
         ("placement", placement),
     ]

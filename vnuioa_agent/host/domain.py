@@ -47,6 +47,7 @@ class Domain:
     `interfaces` are the host's links for its virtual ports. `pci_interfaces` are the addresses of
     its SR-IOV ports, and `pci_devices` those of the other devices that it is given whole.
     `project` and `flavor` hold the id and the name of each, as far as Nova wrote them.
+    `display_name` is the name that Nova shows, which is the tenant's to choose.
     """
 
     uuid: str
@@ -71,6 +72,7 @@ class Domain:
     flavor: frozenset[str] = frozenset()
     cpu_capped: bool = False
     block_job: bool = False
+    display_name: str = ""
 
 
 def parse_domain(xml: str) -> Domain:
@@ -102,9 +104,8 @@ def domain_of(root: ElementTree.Element) -> Domain:
 
     def names(path: str) -> frozenset[str]:
         found = (element for instance in nova for element in instance.iterfind(path))
-        return frozenset(n.strip() for e in found for n in (*e.attrib.values(), e.text or "")) - {
-            ""
-        }
+        texts = (text.strip() for e in found for text in (*e.attrib.values(), e.text or ""))
+        return frozenset(filter(None, texts))
 
     cpuset = next((vcpu.get("cpuset") for vcpu in root.iterfind("vcpu")), None)
     return Domain(
@@ -130,6 +131,7 @@ def domain_of(root: ElementTree.Element) -> Domain:
         project=names("{*}owner/{*}project"),
         flavor=names("{*}flavor"),
         cpu_capped=any(int(root.findtext(quota, "0")) > 0 for quota in _QUOTAS),
+        display_name=next((instance.findtext("{*}name", "") for instance in nova), ""),
         block_job=has("devices/disk/mirror"),
         interfaces=tuple(
             _link(interface)

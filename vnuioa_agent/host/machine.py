@@ -44,6 +44,11 @@ class Machine:
         return self.root / "var/lib/vnuioa"
 
     @property
+    def journal_file(self) -> Path:
+        """Where each action is recorded."""
+        return self.state_directory / "journal.db"
+
+    @property
     def probe_file(self) -> Path:
         """Where the probe's result is kept."""
         return self.state_directory / "latency.json"

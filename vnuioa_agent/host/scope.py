@@ -34,9 +34,9 @@ class Selection:
         )
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Scope:
-    """An empty `include` includes every guest. `exclude` wins over it."""
+    """An empty `include` includes every guest. `exclude` wins over it. A reload changes both."""
 
     include: Selection = Selection()
     exclude: Selection = Selection()

@@ -9,8 +9,16 @@ class BadInput(Error):
     """A file, an option or a report is not what it should be."""
 
 
+class NotFound(BadInput):
+    """No guest on this host has the name that was given."""
+
+
 class Unavailable(Error):
     """Something that we depend on does not answer."""
+
+
+class Silent(Unavailable):
+    """Another host did not answer in time."""
 
 
 class Refused(Error):

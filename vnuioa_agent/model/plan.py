@@ -113,6 +113,7 @@ class Decision:
         return {
             "uuid": self.instance.uuid,
             "name": self.instance.name,
+            "display_name": self.instance.display_name,
             "kind": self.instance.kind.value,
             "workload": (Workload.IO if self.io_intensive else Workload.CPU).value,
             **self.before.as_json(),

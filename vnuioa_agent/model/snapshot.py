@@ -60,6 +60,7 @@ class Instance:
     sources: Mapping[str, str] = dataclasses.field(default_factory=dict)
     untraced: Mapping[str, str] = dataclasses.field(default_factory=dict)
     cpu_wait: float | None = None
+    display_name: str = ""
 
     @property
     def used_memory(self) -> ByNode:

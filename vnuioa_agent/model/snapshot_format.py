@@ -94,6 +94,7 @@ def _instance(field: "_Field", nodes: Collection[int]) -> Instance:
         device_share=shares(amounts(field["device_share"])),
         confined_to=tuple(sorted({n.node(nodes) for n in field.get("confined_to", []).items()})),
         name=field.get("name", "").of(str, "text"),
+        display_name=field.get("display_name", "").of(str, "text"),
         workload=field.get("workload", "auto").member(Workload),
         access_share=shares(amounts(field.get("access_share", {}))),
         cpi=None if field.get("cpi", None).value is None else field["cpi"].number(),

@@ -11,8 +11,8 @@ from oslo_privsep import capabilities
 LOG = logging.getLogger(__name__)
 
 
-def become(user: str, state_directory: Path) -> None:
-    """Hand the state directory to an account, and go on as that account with no capability."""
+def become(user: str, state_directory: Path, socket_path: Path) -> None:
+    """Hand an account the state directory and its group the socket, and go on as that account."""
     try:
         account = pwd.getpwnam(user)
     except KeyError:
@@ -22,6 +22,7 @@ def become(user: str, state_directory: Path) -> None:
             {"user": user},
         )
     else:
+        os.chown(socket_path, -1, account.pw_gid)
         # On a full disk the agent must still start, to release guests.
         with contextlib.suppress(OSError):
             state_directory.mkdir(parents=True, exist_ok=True)
@@ -30,4 +31,6 @@ def become(user: str, state_directory: Path) -> None:
         os.initgroups(user, account.pw_gid)
         os.setgid(account.pw_gid)
         os.setuid(account.pw_uid)
+        with contextlib.suppress(OSError):
+            state_directory.chmod(0o750)  # The journal names tenants' guests.
     capabilities.drop_all_caps_except([], [], [])

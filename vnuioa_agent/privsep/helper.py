@@ -4,14 +4,14 @@ import functools
 import pickle
 import signal
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from oslo_config import cfg
 from oslo_privsep import capabilities, daemon, priv_context
 
-from vnuioa_agent.host.protected import Protected
 from vnuioa_agent.model.errors import Error, Unavailable
-from vnuioa_agent.privsep.guests import GuestControl
+
+_T = TypeVar("_T")
 
 # It keeps uid 0, which owns the cgroups. The first two read and move another user's pages, and the
 # third reaches Nova's configuration and Open vSwitch's socket.
@@ -27,9 +27,14 @@ _CONTEXT = priv_context.PrivContext(
 _served: dict[str, object] = {}
 
 
-def start(protected: Protected, control: GuestControl) -> tuple[Protected, GuestControl]:
-    """Fork the helper. Return stand-ins whose methods run there. Call it before any thread."""
-    _served.update(protected=protected, control=control)
+def serve(target: _T) -> _T:
+    """Return a stand-in whose methods will run in the helper, once that has been started."""
+    _served[type(target).__name__] = target
+    return cast(_T, _StandIn(type(target).__name__))
+
+
+def start() -> None:
+    """Fork the helper. Call this before any thread is started."""
     cfg.CONF.set_default("thread_pool_size", _THREADS, _CONTEXT.cfg_section)
     # The helper must outlive a signal to the whole group, as the daemon needs it to release guests.
     # It ends when the daemon does.
@@ -42,7 +47,6 @@ def start(protected: Protected, control: GuestControl) -> tuple[Protected, Guest
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    return cast(Protected, _StandIn("protected")), cast(GuestControl, _StandIn("control"))
 
 
 def died() -> bool:

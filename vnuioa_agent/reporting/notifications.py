@@ -7,7 +7,7 @@ from typing import Any
 
 import oslo_messaging
 
-from vnuioa_agent.model.move import MoveResult, Status
+from vnuioa_agent.model.move import MoveResult, Status, Trigger
 from vnuioa_agent.model.plan import Plan
 from vnuioa_agent.outage import Outage
 
@@ -20,15 +20,16 @@ MAX_QUEUED = 200
 class Notifications:
     """Queues notifications while the bus is down, and past a limit drops the oldest."""
 
-    def __init__(self, notifier: oslo_messaging.Notifier, host: str) -> None:
+    def __init__(self, notifier: oslo_messaging.Notifier, host: str, on_bus: bool = True) -> None:
         self._notifier = notifier
-        self._host = host
+        self._on_bus = on_bus
+        self.host = host
         self._queue: collections.deque[tuple[str, str, dict[str, Any]]]
         self._queue = collections.deque(maxlen=MAX_QUEUED)
         self._changed = threading.Condition()
         self._sending = False
-        self._outage = Outage(LOG, "Reaching the message bus", "the agent goes on without it")
-        self._bus_log = BusLog(self._outage)
+        self.bus = Outage(LOG, "Reaching the message bus", "the agent goes on without it")
+        self._bus_log = BusLog(self.bus)
         self._bus_log.install()
         threading.Thread(target=self._send_forever, name="notifications", daemon=True).start()
 
@@ -36,6 +37,13 @@ class Notifications:
         """Tell how a move or a release ended."""
         priority = "info" if result.status is Status.DONE else "warn"
         self._put(priority, "vnuioa.instance.move", result.as_json())
+        if result.trigger is Trigger.UNDO:
+            self._put("warn", "vnuioa.instance.undo", result.as_json())
+
+    def overloaded(self, node: int, load: float, starts: bool) -> None:
+        """Tell that a node's overload starts, or ends."""
+        priority, phase = ("warn", "start") if starts else ("info", "end")
+        self._put(priority, f"vnuioa.node.overload.{phase}", {"node": node, "load": round(load, 4)})
 
     def measured(self, plan: Plan) -> None:
         """Tell each guest's locality."""
@@ -50,7 +58,7 @@ class Notifications:
     def _put(self, priority: str, event_type: str, fields: dict[str, Any]) -> None:
         with self._changed:
             self._queue.append(
-                (priority, event_type, {"version": VERSION, "host": self._host, **fields})
+                (priority, event_type, {"version": VERSION, "host": self.host, **fields})
             )
             self._changed.notify_all()
 
@@ -64,8 +72,8 @@ class Notifications:
                 self._sending = True
             self._bus_log.gave_up = False
             getattr(self._notifier, priority)({}, event_type, payload)
-            if not self._bus_log.gave_up:
-                self._outage.worked()
+            if self._on_bus and not self._bus_log.gave_up:
+                self.bus.worked()
 
 
 class BusLog(logging.Handler):
@@ -92,5 +100,7 @@ class BusLog(logging.Handler):
         if record.levelno >= logging.ERROR:
             self.gave_up |= ".notify." in record.name
             self._outage.failed(record.exc_info[1] if record.exc_info else record.getMessage())
+        elif "Reconnected to AMQP server" in str(record.msg):
+            self._outage.worked()
         elif not (self._outage.ongoing and "._drivers." in record.name):
             logging.getLogger().handle(record)

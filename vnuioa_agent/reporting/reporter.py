@@ -39,6 +39,11 @@ class Reporter:
         self._written: Report | None = None
         self._due = self._wait_s = 0.0
 
+    @property
+    def failing(self) -> bool:
+        """Whether the last write failed."""
+        return self._outage.ongoing
+
     def publish(self, report: Report, last: bool = False) -> None:
         """Write the report if it is news, or the last. After failures it waits ever longer."""
         is_news = self._written is not None and _differ(self._written, report)

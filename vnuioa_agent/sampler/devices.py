@@ -67,6 +67,10 @@ class Wiring:
         self.channels = {d.uuid: self._channels(d) for d in domains if d.running}
         self.physnets = self._physnets()
 
+    def guest_nics(self) -> list[Device]:
+        """Return each NIC that a guest uses or a new one could."""
+        return list(dict.fromkeys(device for device, _ in self.physnets))
+
     def _named_device(self, name: str) -> Device:
         return Device(name, self._topology.nics.get(name))
 
@@ -125,7 +129,7 @@ class Traffic:
         if id(route) not in self._shares:
             known = [device for device in route.devices if device.node is not None]
             weights: dict[int, float] = collections.defaultdict(float)
-            for device in filter(self._is_active, known):
+            for device in filter(self.is_active, known):
                 assert device.node is not None
                 weights[device.node] += self.packets_per_s.get(device.name, 0) + 1
             self._shares[id(route)] = shares(weights)
@@ -142,11 +146,12 @@ class Traffic:
         found = (
             Nic(device.node, physnet)
             for device, physnet in self.wiring.physnets
-            if device.node is not None and self._is_active(device)
+            if device.node is not None and self.is_active(device)
         )
         return tuple(dict.fromkeys(found))
 
-    def _is_active(self, device: Device) -> bool:
+    def is_active(self, device: Device) -> bool:
+        """Return false for a NIC that is down or on standby."""
         name = device.name
         if name not in self._active:
             on_switch = self.switch.interfaces.get(name)

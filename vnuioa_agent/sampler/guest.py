@@ -88,6 +88,7 @@ class GuestMeter:
         return Instance(
             uuid=domain.uuid,
             name=domain.name,
+            display_name=domain.display_name,
             kind=domain.kind,
             workload=Workload.IO if assume_io else domain.workload,
             realtime=domain.realtime,

@@ -17,6 +17,7 @@ from vnuioa_agent.model.errors import Error, Refused, one_line
 from vnuioa_agent.model.snapshot import Instance, NodeState, Snapshot
 from vnuioa_agent.model.topology import Nic, Topology
 from vnuioa_agent.outage import Outage
+from vnuioa_agent.sampler.devices import Traffic
 from vnuioa_agent.sampler.fabric import Fabric
 from vnuioa_agent.sampler.guest import GuestMeter, Surroundings
 
@@ -41,6 +42,7 @@ class Sample:
     unconfinable: frozenset[str]
     domains: Mapping[str, Domain]
     written_cpus: Mapping[str, frozenset[int]]
+    traffic: Traffic
 
 
 class Sampler:
@@ -110,6 +112,7 @@ class Sampler:
             unconfinable=frozenset(u for u, m in self._meters.items() if not m.kernel.confinable),
             domains={domain.uuid: domain for domain in domains if domain.running},
             written_cpus={uuid: meter.written_cpus for uuid, meter in self._meters.items()},
+            traffic=traffic,
         )
 
     def _measure_guests(

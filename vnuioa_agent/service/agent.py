@@ -18,7 +18,9 @@ from vnuioa_agent.reporting.notifications import Notifications
 from vnuioa_agent.reporting.reporter import Reporter
 from vnuioa_agent.sampler.host import Sample, Sampler
 from vnuioa_agent.service.enforcer import Enforcer
+from vnuioa_agent.service.overloads import Overloads
 from vnuioa_agent.service.prober import Prober
+from vnuioa_agent.service.view import View
 
 LOG = logging.getLogger(__name__)
 
@@ -56,6 +58,8 @@ class Agent:
         self._libvirt = Outage(LOG, "Listing guests", "measuring the known ones and moving none")
         self._locality_due = self._counters_due = self._replan_due = 0.0
         self._untraced: set[str] = set()
+        self._overloads = Overloads(self.notifications.overloaded)
+        self._view: View | None = None
 
     def cycle(self) -> None:
         """Do one round. The first only reads the counters that the second compares with."""
@@ -69,6 +73,7 @@ class Agent:
         copy_deadline = self.clock.now() + _COPY_SHARE * self.interval_s
         if not first:
             enforcer.trend.add(sample.snapshot)
+            self._overloads.update(enforcer.trend)
         enforcer.protect(sample, guests_known=self._listed)
         if first:
             enforcer.end_cycle(sample, copy_deadline)
@@ -77,6 +82,8 @@ class Agent:
         self._tell_of_untraced(sample)
         tell_locality = bool(self.locality_interval_s) and self.clock.now() >= self._locality_due
         planned_from, plan = self._plan_for(sample, fresh=tell_locality)
+        host = self.notifications.host
+        self._view = View(host, sample, planned_from, plan, self.settings, time.time())
         # The guests come first: a slow placement must not age the sample that we act on.
         if libvirt_answers:
             enforcer.enforce(sample, planned_from, plan)
@@ -87,6 +94,28 @@ class Agent:
         if tell_locality:
             self._locality_due = self.clock.now() + self.locality_interval_s
             self.notifications.measured(plan)
+
+    def view(self) -> View:
+        """Return the last cycle's figures, and the agent's state now. Any thread may call this."""
+        if self._view is None:
+            raise Unavailable(f"the agent has no sample yet; try again in {self.interval_s:g} s")
+        failing = {
+            "libvirt": self._libvirt.ongoing,
+            "placement": self.reporter and self.reporter.failing,
+            "bus": self.notifications.bus.ongoing,
+            "journal": self.enforcer.journal.failing,
+        }
+        return dataclasses.replace(
+            self._view,
+            agent=self.enforcer.gate.state(),
+            overloaded=self._overloads.nodes,
+            failing=tuple(name for name in failing if failing[name]),
+        )
+
+    def replan(self) -> None:
+        """Have the next cycle plan anew, as after a change of options."""
+        self._replan_due = 0.0
+        self._locality_due = min(self._locality_due, self.clock.now() + self.locality_interval_s)
 
     def stop(self) -> None:
         """Release the guests, and tell the scheduler that nothing enforces here now."""
@@ -120,7 +149,7 @@ class Agent:
             and self._planned_from
             and not (fresh or earlier.changes)
             and self.clock.now() < self._replan_due
-            and len(earlier.decisions) == len(sample.snapshot.instances)
+            and _placing(self._planned_from) == _placing(sample.snapshot)
             and not self.enforcer.trend.overloaded()
         ):
             return self._planned_from, earlier
@@ -158,3 +187,7 @@ class Agent:
             vcpus=None if self._libvirt.ongoing else sample.nova_vcpus,
             guests=GuestSummary.of(decision.before for decision in plan.decisions),
         )
+
+
+def _placing(snapshot: Snapshot) -> list[tuple[object, ...]]:
+    return [(i.uuid, i.kind, i.confined_to) for i in snapshot.instances]

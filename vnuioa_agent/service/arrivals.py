@@ -17,7 +17,7 @@ class Arrivals:
 
     def __init__(self, clock: Clock, overload: float) -> None:
         self._clock = clock
-        self._overload = overload
+        self.overload = overload
         self._lock = threading.Lock()
         self._expected: dict[str, tuple[float, Decision]] = {}
 
@@ -57,7 +57,7 @@ class Arrivals:
                 touched_mib = instance.resident_mib.get(n, 0) if instance else 0
                 untouched_mib = max(0, outcome.added_mib.get(n, 0) - touched_mib)
                 # A guess may keep guests off a node, but is no reason to move any away.
-                load = min(node.load + unused * outcome.added_load.get(n, 0), self._overload)
+                load = min(node.load + unused * outcome.added_load.get(n, 0), self.overload)
                 nodes[n] = dataclasses.replace(
                     node, load=max(node.load, load), free_mib=max(0, node.free_mib - untouched_mib)
                 )

@@ -105,9 +105,10 @@ class Boots:
 
     def _place(self, name: str) -> bool:
         """Return false if it is worth trying again once the guest has started."""
+        if not ((outlook := self.outlook) and self.gate.allows_moves()):
+            return False
         domain = self.machine.scope.apply(self.machine.protected.domain(name))
-        outlook, ours = self.outlook, not self.switches.is_kept_out(domain.uuid)
-        if not (outlook and self.gate.allows_moves() and ours and domain.kind.movable):
+        if self.switches.is_kept_out(domain.uuid) or not domain.kind.movable:
             return False
         # Under the lock, so that guests that start together count each other.
         with self._changed:
@@ -141,6 +142,7 @@ class Boots:
         instance = Instance(
             uuid=domain.uuid,
             name=domain.name,
+            display_name=domain.display_name,
             kind=domain.kind,
             workload=Workload.IO if assume_io else domain.workload,
             vcpus=domain.vcpus,

@@ -1,11 +1,14 @@
 """The agent as an oslo.service service, whose periodic task is the cycle."""
 
+import contextlib
 import logging
+import os
 import signal
+import socket
 import threading
 from collections.abc import Callable
 
-from oslo_service import service, systemd
+from oslo_service import service
 
 from vnuioa_agent.outage import Outage
 from vnuioa_agent.service.agent import Agent
@@ -14,20 +17,28 @@ LOG = logging.getLogger(__name__)
 
 # A cycle can hang in libvirt. Releasing the guests does not need it, so do not wait for ever.
 _STOP_WAIT_S = 20
+_TICK_S = 1
 
 
 class Daemon(service.Service):
     """Runs an agent's cycle until stopped, whatever a cycle raises."""
 
-    def __init__(self, agent: Agent, must_end: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        must_end: Callable[[], bool] = lambda: False,
+        reload: Callable[[], None] = lambda: None,
+    ) -> None:
         super().__init__()
         self._agent = agent
         self._must_end = must_end
+        self._reload = reload
+        self._reload_wanted = False
         self._in_cycle = threading.Lock()
         self._outage = Outage(LOG, "The cycle", "trying again each interval")
 
     def run(self) -> None:
-        """Run in this process until SIGTERM or SIGINT, or until `must_end` says so.
+        """Run in this process until SIGTERM or SIGINT, or until `must_end` says so. SIGHUP reloads.
 
         oslo.service's launchers either fork a worker, which doubles the memory, or in some
         releases handle no signal, which would leave the guests confined.
@@ -35,10 +46,20 @@ class Daemon(service.Service):
         stopping = self._agent.clock.stopping
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stopping.set())
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        signal.signal(signal.SIGHUP, lambda *_: setattr(self, "_reload_wanted", True))
         self.start()
-        systemd.notify_once()
-        stopping.wait()
+        _notify_systemd("READY=1")
+        while not stopping.wait(_TICK_S):
+            # A cycle that hangs keeps this lock, and so starves the watchdog.
+            if self._in_cycle.acquire(timeout=_TICK_S):
+                try:
+                    _notify_systemd("WATCHDOG=1")
+                    if self._reload_wanted:
+                        self._reload_wanted = False
+                        self._reload()
+                finally:
+                    self._in_cycle.release()
+        _notify_systemd("STOPPING=1")
         self.stop()
 
     def start(self) -> None:
@@ -69,3 +90,14 @@ class Daemon(service.Service):
                 self._outage.failed(repr(error))
             else:
                 self._outage.worked()
+        _notify_systemd("WATCHDOG=1")
+
+
+def _notify_systemd(state: str) -> None:
+    """oslo.service can send only READY=1."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as out:
+            abstract = address.startswith("@")
+            out.sendto(
+                state.encode(), socket.MSG_DONTWAIT, f"\0{address[1:]}" if abstract else address
+            )

@@ -145,7 +145,9 @@ class Enforcer:
 
     def end_cycle(self, sample: Sample, copy_deadline: float) -> None:
         """Tell the placing of new guests how the host now stands, and copy until the deadline."""
-        if self.gate.enforce:
+        if not self.gate.enforce:
+            self.boots.outlook = None
+        else:
             self.boots.outlook = Outlook(
                 less_copies(sample.snapshot, self.applier.copying().values()),
                 self.trend.copy(),

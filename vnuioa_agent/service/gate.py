@@ -18,13 +18,19 @@ class Stance(enum.Enum):
 
 
 class Gate:
-    """`enforce` is what the options and the host allowed at the start."""
+    """`enforce` is what the options and the host allow."""
 
     def __init__(self, enforce: bool, switches: Switches, numad_runs: Callable[[], bool]) -> None:
         self.enforce = enforce
         self._switches = switches
         self._numad_runs = numad_runs
         self.stance = Stance.ENFORCE if enforce else Stance.OBSERVE
+        self._told: Stance | None = self.stance
+
+    def switch(self, enforce: bool) -> None:
+        """Take a new mode. The next `update` finds out whether anything stands in its way."""
+        if enforce != self.enforce:
+            self.enforce, self.stance, self._told = enforce, Stance.OBSERVE, None
 
     def update(self) -> Stance:
         """Look again, and log a change."""
@@ -37,11 +43,17 @@ class Gate:
             stance, level = Stance.PAUSED, logging.INFO
             news = "Paused: no guest is placed or moved until 'vnuioa resume'"
         else:
-            stance, level, news = Stance.ENFORCE, logging.INFO, "Enforcing again"
-        if stance is not self.stance:
+            stance, level, news = Stance.ENFORCE, logging.INFO, "Enforcing"
+        if stance is not self._told:
             LOG.log(level, "%s", news)
-        self.stance = stance
+        self.stance = self._told = stance
         return stance
+
+    def state(self) -> str:
+        """Return `enforcing`, `paused` or `observing`, as an operator would see it now."""
+        if self.stance is Stance.OBSERVE:
+            return "observing"
+        return "paused" if self._switches.paused() else "enforcing"
 
     def allows_moves(self) -> bool:
         """Return whether a move may start or go on. A pause counts at once, between cycles too."""

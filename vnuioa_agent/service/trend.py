@@ -18,7 +18,7 @@ class Trend:
     def __init__(self, clock: Clock, samples: int, overload: float, peak_memory_s: float) -> None:
         self._clock = clock
         self._samples = samples
-        self._overload = overload
+        self.overload = overload
         self._peak_memory_s = peak_memory_s
         self._loads: collections.deque[dict[int, float]] = collections.deque(maxlen=samples)
         self._guests: collections.deque[Mapping[str, Instance]]
@@ -35,8 +35,8 @@ class Trend:
         self._guests.append(guests)
         now = self._clock.now()
         self._peaks = {n: peak for n, peak in self._peaks.items() if peak[0] > now}
-        for n, load in self._lasting_loads().items():
-            if load > self._overload and len(self._loads) == self._samples:
+        for n, load in self.lasting_loads().items():
+            if load > self.overload and self.is_full():
                 self._peaks[n] = now + self._peak_memory_s, load
 
     def shift(self, added_load: ByNode) -> None:
@@ -62,13 +62,17 @@ class Trend:
         other._peaks = dict(self._peaks)
         return other
 
+    def is_full(self) -> bool:
+        """Return whether the host has been measured for long enough to act on."""
+        return len(self._loads) == self._samples
+
     def knows(self, uuid: str) -> bool:
         """Return whether a guest has been measured for long enough to act on."""
-        return len(self._guests) == self._samples and uuid in self._guests[0]
+        return self.is_full() and uuid in self._guests[0]
 
     def overloaded(self) -> bool:
         """Return whether some node is lastingly overloaded."""
-        return any(load > self._overload for load in self._lasting_loads().values())
+        return any(load > self.overload for load in self.lasting_loads().values())
 
     def loads(self) -> dict[int, float]:
         """Return each node's lasting load.
@@ -76,10 +80,10 @@ class Trend:
         A node that was overloaded counts as no less busy than its relief left it, so that it is not
         filled again in a lull. Only another node's overload may use that room.
         """
-        loads = self._lasting_loads()
+        loads = self.lasting_loads()
         if not self.overloaded():
             for n, (_, peak) in self._peaks.items():
-                loads[n] = max(loads.get(n, 0), min(peak, self._overload))
+                loads[n] = max(loads.get(n, 0), min(peak, self.overload))
         return loads
 
     def smoothed(self, snapshot: Snapshot) -> Snapshot:
@@ -98,11 +102,11 @@ class Trend:
             io_per_s=statistics.median_low(guest.io_per_s for guest in seen),
         )
 
-    def _lasting_loads(self) -> dict[int, float]:
-        """Each node's mean, which is not an overload unless most of its samples are."""
+    def lasting_loads(self) -> dict[int, float]:
+        """Return each node's mean, which is not an overload unless most of its samples are."""
         lasting = {}
         for n in self._loads[-1] if self._loads else ():
             seen = [loads[n] for loads in self._loads if n in loads]
-            mean, spike = statistics.fmean(seen), statistics.median_low(seen) <= self._overload
-            lasting[n] = min(mean, self._overload) if spike else mean
+            mean, spike = statistics.fmean(seen), statistics.median_low(seen) <= self.overload
+            lasting[n] = min(mean, self.overload) if spike else mean
         return lasting

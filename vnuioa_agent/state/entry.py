@@ -28,6 +28,7 @@ class Entry:
     detail: str = ""
     copied_mib: float = 0.0
     duration_s: float = 0.0
+    display_name: str = ""
 
     @classmethod
     def of(cls, decision: Decision, trigger: Trigger) -> Self:
@@ -36,6 +37,7 @@ class Entry:
         return cls(
             uuid=instance.uuid,
             name=instance.name,
+            display_name=instance.display_name,
             trigger=trigger,
             action=outcome.action,
             reason=decision.reason,

@@ -29,7 +29,7 @@ _SCHEMA = f"""
         id INTEGER PRIMARY KEY, uuid TEXT, name TEXT, "trigger" TEXT, "action" TEXT, reason TEXT,
         cpu_nodes TEXT, memory_nodes TEXT, earlier_nodes TEXT, to_copy_mib REAL,
         score_before REAL, score_after REAL, epoch_s REAL,
-        status TEXT, detail TEXT, copied_mib REAL, duration_s REAL);
+        status TEXT, detail TEXT, copied_mib REAL, duration_s REAL, display_name TEXT);
     CREATE TABLE confined (uuid TEXT PRIMARY KEY, name TEXT);
     PRAGMA user_version = {FORMAT};
     COMMIT;
@@ -113,6 +113,11 @@ class Journal:
         with self._lock:
             self._confined.pop(uuid, None)
             self._catch_up()
+
+    @property
+    def failing(self) -> bool:
+        """Whether the last write failed."""
+        return self._outage.ongoing
 
     def writable(self) -> bool:
         """Return whether the last write worked or, if it did not, whether one works now."""
@@ -206,6 +211,22 @@ class Journal:
         self._unwritten_ends.clear()
         LOG.warning("The journal is damaged (%s), and is set aside as %s", one_line(error), aside)
         return True
+
+
+def read_entries(path: Path) -> list[Entry]:
+    """Return a journal's entries, oldest first. This changes nothing, even of a damaged one."""
+    if not path.exists():
+        return []
+    try:
+        with contextlib.closing(
+            sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+        ) as db:
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT:
+                raise BadInput(f"{path} has format {version}; read it with a later release")
+            return list(map(_entry, db.execute(f"SELECT {_COLUMNS} FROM actions ORDER BY id")))
+    except (sqlite3.Error, ValueError) as error:
+        raise Unavailable(f"cannot read {path}: {error}; run 'vnuioa doctor' as root") from None
 
 
 def _entry(values: list[object]) -> Entry:

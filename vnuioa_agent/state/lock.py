@@ -9,9 +9,9 @@ from vnuioa_agent.model.errors import Error
 
 def lock_host(root: Path) -> None:
     """Hold the lock until this process and its helper have ended, however they end."""
-    path = root / "run/vnuioa-agent.lock"
+    path = root / "run/vnuioa/agent.lock"
     try:
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     except PermissionError:
         raise Error(f"cannot write {path}; start it as root, which it then gives up") from None

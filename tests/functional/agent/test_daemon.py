@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import signal
+import socket
 import subprocess
 import time
 import unittest
@@ -11,9 +12,10 @@ import uuid
 from unittest import mock
 
 import psutil
+import requests
 
 from tests import support
-from tests.placement import Placement
+from tests.placement import Placement, free_port
 from tests.unit.simulated import SimulatedTestCase
 from vnuioa_demo.agent import configuration
 from vnuioa_demo.guest import nova_xml
@@ -37,11 +39,13 @@ class DaemonTest(ProgramTestCase):
             time.sleep(0.05)
         return result
 
-    def launch(self, conf):
+    def launch(self, conf, **environment):
         self.log = self.file("", "log")
         with self.log.open("w") as log:
             command = [support.BIN / "vnuioa-agent", "--config-file", conf]
-            self.daemon = self.enterContext(subprocess.Popen(command, stdout=log, stderr=log))
+            self.daemon = self.enterContext(
+                subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **environment})
+            )
         self.addCleanup(self.daemon.kill)
 
     def test_it_reports_survives_sighup_and_releases_its_guests_when_stopped(self):
@@ -70,6 +74,55 @@ class DaemonTest(ProgramTestCase):
         self.assertFalse(placement.report(compute_uuid).enforcing)
         self.assertNotRegex(self.log.read_text(), "WARNING|ERROR|Traceback")
 
+    def reload(self, conf, more, line):
+        conf.write_text(f"{conf.read_text()}\n{more}\n")
+        self.daemon.send_signal(signal.SIGHUP)
+        self.wait_for(lambda: line in self.log.read_text())
+
+    def test_sighup_reloads_the_mutable_options_and_a_mistake_changes_none(self):
+        guest, conf = self.boot(0), self.conf("[DEFAULT]\nsample_interval = 0.1\n")
+        self.tree.write(f"sys/fs/cgroup/{guest.cgroup}/cpuset.cpus", "0-3")
+        self.launch(conf)
+
+        def status():
+            return json.loads(self.vnuioa("status", "--config-file", conf, "-f", "json")[1] or "{}")
+
+        self.wait_for(lambda: "is starting" in self.log.read_text() and status())
+        self.reload(
+            conf, "mode = enforce\nsample_interval = 5", "Reloaded [DEFAULT] mode = enforce"
+        )
+        self.wait_for(lambda: status()["agent"] == "enforcing")
+        sound = conf.read_text()
+        self.reload(conf, "mode = observe\n[scoring]\nfill_limit = 0.9", "Keeping the options")
+        conf.write_text(sound)
+        self.assertEqual("enforcing", status()["agent"])
+        self.assertIn("[DEFAULT] sample_interval has changed, which needs", self.log.read_text())
+        self.reload(conf, "[guests]\nexclude_instances = guest", "released, as it is opted out")
+        self.assertEqual(set(range(16)), self.tree.cpuset(guest))
+
+    def test_it_tells_systemd_and_serves_metrics_on_loopback_with_the_bus_dead(self):
+        self.boot(2)
+        systemd = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+        systemd.bind(f"\0{self.directory}")
+        systemd.settimeout(120)
+        port, bus = free_port(), f"transport_url = rabbit://127.0.0.1:{free_port()}/"
+        more = f"[metrics]\nenabled = true\nbind_port = {port}\n"
+        more += f"[DEFAULT]\nsample_interval = 0.1\n{bus}"
+        self.launch(self.conf(more), NOTIFY_SOCKET=f"@{self.directory}")
+        self.assertEqual({b"READY=1", b"WATCHDOG=1"}, {systemd.recv(99) for _ in range(5)})
+        listening = [
+            c.laddr
+            for c in psutil.Process(self.daemon.pid).net_connections()
+            if c.status == "LISTEN"
+        ]
+        self.assertEqual([("127.0.0.1", port)], listening)
+        failing, url = 'vnuioa_dependency_failing{dependency="bus"} 1', f"http://127.0.0.1:{port}"
+        self.wait_for(lambda: failing in requests.get(url, timeout=60).text)
+        self.assertRegex(requests.get(url, timeout=60).text, r"vnuioa_instance_score.* 0.4421")
+        self.daemon.terminate()
+        self.assertEqual(0, self.daemon.wait(60))
+        self.assertEqual(1, self.log.read_text().count("message bus"), self.log.read_text())
+
     def test_it_starts_with_libvirt_down_and_finds_it_later(self):
         placement, compute_uuid = Placement(self).start(), str(uuid.uuid4())
         self.tree.write("var/lib/nova/compute_id", compute_uuid)
@@ -91,7 +144,7 @@ class DaemonTest(ProgramTestCase):
             self.run_to_end("--config-file", conf), "another agent", self.daemon.pid
         )
         self.daemon.kill()
-        with (self.tree.root / "run/vnuioa-agent.lock").open() as lock:
+        with (self.tree.root / "run/vnuioa/agent.lock").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # This waits until its helper has ended too.
         self.launch(conf)
         self.wait_for(lambda: "is starting" in self.log.read_text())
@@ -140,6 +193,44 @@ class SnapshotTest(ProgramTestCase):
         conf = self.conf()
         (self.directory / "node.xml").unlink()
         self.assert_refused(self.vnuioa("snapshot", "--config-file", conf), "libvirt at test://")
+
+
+class NothingRunningTest(ProgramTestCase):
+    def test_status_and_explain_take_their_own_sample_and_write_nothing(self):
+        self.boot(2)
+        conf = self.conf()
+        before = set(self.directory.rglob("*"))
+        with mock.patch("vnuioa_agent.cmd.direct._SAMPLE_S", 0.1):
+            status = self.vnuioa_json("status", "--config-file", conf)
+            explained = self.vnuioa_json("explain", "guest", "--config-file", conf)
+        self.assertEqual((None, 0.4421), (status["agent"], status["instances"][0]["score"]))
+        self.assertEqual(1, explained["alternatives"][0]["score"])
+        self.assertEqual(before, set(self.directory.rglob("*")))
+
+    def test_each_command_says_in_one_line_what_to_do(self):
+        conf = self.conf()
+        (self.directory / "node.xml").unlink()
+        clean = {k: v for k, v in os.environ.items() if not k.startswith("OS_")}
+        for line, words in (
+            ("status", "start libvirtd"),
+            ("explain web", "start libvirtd"),
+            ("snapshot", "start libvirtd"),
+            ("probe", "start libvirtd"),
+            ("fleet", "--os-cloud"),
+            ("prune", "--os-cloud"),
+            ("pause --all-hosts", "--os-cloud"),
+            ("status --host compute-1", "transport_url"),
+            ("release web", "vnuioa status"),
+        ):
+            with self.subTest(line), mock.patch.dict(os.environ, clean, clear=True):
+                self.assert_refused(self.vnuioa(*line.split(), "--config-file", conf), words)
+
+    def test_a_dead_bus_is_one_line_that_keeps_the_password(self):
+        conf = self.file(f"[DEFAULT]\ntransport_url = rabbit://me:secret@127.0.0.1:{free_port()}/")
+        command = [support.BIN / "vnuioa", "pause", "--host", "a", "--config-file", conf]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        self.assert_refused((done.returncode, done.stdout, done.stderr), "check transport_url")
+        self.assertNotIn("secret", done.stderr)
 
 
 class ProbeTest(ProgramTestCase):

@@ -6,10 +6,14 @@ from collections.abc import Iterable
 
 @dataclasses.dataclass(frozen=True)
 class Device:
-    """A physical NIC or storage controller. `node` is None where the firmware does not tell."""
+    """A physical NIC or storage controller. `node` is None where the firmware does not tell.
+
+    `via` names the bridges, bonds and VLANs by which one route reaches it.
+    """
 
     name: str
     node: int | None
+    via: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
 
 @dataclasses.dataclass(frozen=True)

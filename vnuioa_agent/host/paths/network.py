@@ -126,13 +126,15 @@ class Network:
 
     def _trace(self, start: Hop) -> Route:
         if start not in self._routes:
-            seen, waiting, devices = {start}, [start], []
+            ways, waiting, devices = {start: [start[1]]}, [start], []
             while waiting:
-                for step in self._next(*waiting.pop()):
+                hop = waiting.pop()
+                for step in self._next(*hop):
                     if isinstance(step, Device):
-                        devices.append(step)
-                    elif step not in seen:
-                        seen.add(step)
+                        via = dict.fromkeys(n for n in (*ways[hop], *step.via) if n != step.name)
+                        devices.append(Device(step.name, step.node, tuple(via)))
+                    elif step not in ways:
+                        ways[step] = [*ways[hop], step[1]]
                         waiting.append(step)
             found = Route(tuple(sorted(set(devices), key=lambda device: device.name)))
             self._routes[start] = Route.join([found], f"{start[1]} leads to no physical NIC")

@@ -1,0 +1,125 @@
+"""The manual, followed on the lab host: from install to removal, and in a container."""
+
+import re
+import uuid
+
+from tests import support
+from tests.lab.base import LabTestCase
+from tests.lab.host import NIC_NODE, cpus_of
+from tests.placement import Placement
+from vnuioa_demo.agent import placement_options
+
+AWAY = 2
+VNUIOA = "/opt/vnuioa/bin/vnuioa"
+AS_OPERATOR = "setpriv --reuid nobody --regid {} --clear-groups"
+# What systemd-nspawn grants unless it is told otherwise.
+NSPAWN_CAPABILITIES = """
+    AUDIT_CONTROL AUDIT_WRITE CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID IPC_OWNER KILL LEASE
+    LINUX_IMMUTABLE MKNOD NET_BIND_SERVICE NET_BROADCAST NET_RAW SETFCAP SETGID SETPCAP SETUID
+    SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_NICE SYS_PTRACE SYS_RESOURCE SYS_TTY_CONFIG
+"""
+
+
+class NewUserTest(LabTestCase):
+    def vnuioa(self, arguments, user=""):
+        output = self.host.run(f"{user} {VNUIOA} {arguments} 2>&1 || echo exit $?")
+        self.note(f"$ vnuioa {arguments}\n{output}")
+        return output
+
+    def test_slow_from_doctor_to_removal_that_leaves_no_trace(self):
+        placement, compute_uuid = Placement(self).start(), str(uuid.uuid4())
+        placement.empty()
+        placement.call("POST", "/resource_providers", {"name": "lab", "uuid": compute_uuid})
+        self.host.forward(placement.port)
+        self.host.put("/var/lib/nova/compute_id", compute_uuid)
+        every_cpu = {cpu for node in range(4) for cpu in cpus_of(node)}
+        self.share_cpus(every_cpu)
+        guest = self.guest("floating_sharedset", AWAY, shared=every_cpu)
+        pid, as_nova_made = guest.view()["pid"], guest.cpusets()
+
+        self.host.run("rm -rf /etc/vnuioa /var/lib/vnuioa /run/vnuioa")
+        self.assertRegex(self.vnuioa("status"), r"(?s)no agent is running.*move to 0")
+        self.host.run("test ! -e /var/lib/vnuioa -a ! -e /run/vnuioa")
+        options = "".join(f"{k} = {v}\n" for k, v in placement_options(placement.url).items())
+        self.configure("observe", f"[placement]\ntimeout = 60\n{options}")
+        self.host.run("chmod 600 /etc/vnuioa/vnuioa.conf")
+        self.assertRegex(self.vnuioa("doctor"), r"(?s)^(?!.*Failure).*no agent is running.*exit 1")
+
+        self.addCleanup(self.stop_agent)
+        self.host.run("systemctl enable -q --now vnuioa-agent")
+        self.wait_for_cycles(4)
+        explained = self.vnuioa(f"explain {guest.name}", AS_OPERATOR.format("vnuioa"))
+        self.assertRegex(explained, r"(?s)br0 -> uplink, on node 0.*move to 0.*mode = enforce")
+        self.assertIn("only root and", self.vnuioa("status", AS_OPERATOR.format("nogroup")))
+        self.assertEqual(as_nova_made, guest.cpusets())
+
+        self.host.run("sed -i 's/= observe/= enforce/' /etc/vnuioa/vnuioa.conf")
+        self.host.run("systemctl reload vnuioa-agent")
+        self.wait_for("a move", lambda: self.moves(guest))
+        self.assertEqual(cpus_of(NIC_NODE), guest.allowed_cpus())
+        history = self.vnuioa("history", AS_OPERATOR.format("vnuioa"))
+        self.assertRegex(history, r"move to 0 \(plan\), done\n +score 0.\d\d -> 1.00, \d+ MiB")
+        self.assertEqual([], self.warnings())
+        self.assertTrue(placement.report(compute_uuid))
+
+        self.host.run("systemctl disable -q --now vnuioa-agent")
+        self.assertIn("Nothing was confined", self.vnuioa("release --all"))
+        self.assertNotIn("exit", self.vnuioa("prune --all"))
+        self.host.run("rm -r /etc/vnuioa /var/lib/vnuioa /run/vnuioa")
+        self.assertEqual(as_nova_made, guest.cpusets())
+        self.assert_ran_throughout(guest, pid)
+        for listing in ("/resource_providers", "/resource_classes"):
+            self.assertNotIn("vnuioa", placement.call("GET", listing).text.lower())
+
+
+class ContainerTest(LabTestCase):
+    def nspawn(self):
+        """Return the manual's `podman run` for systemd-nspawn. The image is the host's software."""
+        manual = (support.PROJECT / "docs/containers.md").read_text()
+        command = re.search(r"(?s)podman run (.*?)\n +vnuioa\n", manual)[1]
+        kept = re.search(r"--cap-add (\S+)", command)[1].split(",")
+        dropped = ",".join(
+            f"CAP_{name}" for name in NSPAWN_CAPABILITIES.split() if name not in kept
+        )
+        volumes = re.findall(r"--volume (/[^:]+):[^:\s]+(:ro)?", command)
+        self.host.run(f"mkdir -p {' '.join(path for path, _ in volumes)}")
+        binds = [f"--bind{'-ro' * bool(read_only)}={path}" for path, read_only in volumes]
+        # nspawn makes the top of the cgroups read-only again, which a mount below it escapes.
+        binds.append("--bind=/sys/fs/cgroup/machine.slice")
+        self.host.run(
+            "mkdir -p /srv/image/etc /srv/image/usr/bin; cd /srv/image;"
+            "cp /etc/passwd /etc/group /etc/os-release /etc/ld.so.cache etc;"
+            "for name in bin lib lib64 sbin; do ln -sfn usr/$name $name; done"
+        )
+        return (
+            "-E SYSTEMD_NSPAWN_SHARE_NS_PID=1 -E SYSTEMD_NSPAWN_SHARE_NS_UTS=1 "
+            "-E SYSTEMD_NSPAWN_USE_CGNS=0 -p Delegate=yes -p KillMode=mixed "
+            "systemd-nspawn -q --register=no --keep-unit --console=pipe --kill-signal=TERM "
+            f"-D /srv/image --bind-ro=/usr --bind-ro=/opt/vnuioa --drop-capability={dropped} "
+            + " ".join(binds)
+        )
+
+    def test_slow_it_enforces_with_only_the_mounts_and_privileges_that_the_manual_lists(self):
+        shared = cpus_of(0) | cpus_of(1) | cpus_of(2)
+        self.share_cpus(shared)
+        guest = self.guest("floating_sharedset", AWAY, shared=shared)
+        self.configure("enforce", "[DEFAULT]\nlog_file = /var/lib/vnuioa/log\n")
+        self.addCleanup(self.host.run, "rm /var/log/vnuioa.log")
+        self.host.run("ln -sf /var/lib/vnuioa/log /var/log/vnuioa.log")
+        daemon = "/opt/vnuioa/bin/vnuioa-agent --config-file /etc/vnuioa/vnuioa.conf"
+        self.background("container", f"{self.nspawn()} {daemon}")
+        started = "test -s /var/lib/vnuioa/log && echo yes || systemctl status container >&2"
+        self.wait_for("its start", lambda: self.host.run(started))
+        (move,) = self.wait_for("a move", lambda: self.moves(guest))
+        self.assertEqual(("done", cpus_of(NIC_NODE)), (move["status"], guest.allowed_cpus()))
+        self.assertGreaterEqual(guest.ram_share(NIC_NODE), 0.95)
+
+        status = "/proc/$(cat /run/vnuioa/agent.lock)/status"
+        bounding = self.host.run(f"grep CapBnd {status}; test ! -e $(dirname {status})/root/boot")
+        self.assertEqual(6, int(bounding.split()[1], 16).bit_count())
+        newcomer = self.guest("floating_sharedset", None, shared=shared)
+        (placed,) = self.wait_for("a placing", lambda: self.moves(newcomer))
+        self.assertEqual(("boot", "done"), (placed["trigger"], placed["status"]))
+        self.assertEqual([], self.warnings())
+        self.host.run("systemctl stop container")
+        self.assertEqual(shared, guest.allowed_cpus())

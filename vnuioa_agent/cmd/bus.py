@@ -1,0 +1,43 @@
+"""Reaching the message bus that the options name."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from oslo_config import cfg
+
+from vnuioa_agent.model.errors import BadInput
+
+
+@contextlib.contextmanager
+def importing_oslo_messaging() -> Iterator[None]:
+    """Have it use threads. Beside Nova it finds eventlet, and imports it with pages of warnings."""
+    with warnings.catch_warnings(action="ignore"):
+        from oslo_service import backend
+
+        with contextlib.suppress(backend.exceptions.BackendAlreadySelected):
+            backend.init_backend(backend.BackendType.THREADING)
+        yield
+
+
+def transport(make: Callable[..., Any], conf: cfg.ConfigOpts, url: str | None = None) -> Any:
+    """Call one of oslo.messaging's makers of transports. This connects to nothing."""
+    import oslo_messaging
+
+    try:
+        return make(conf, url)
+    except (oslo_messaging.MessagingException, cfg.Error, ValueError) as error:
+        # The error's own text can hold the URL, and the URL a password.
+        raise BadInput(f"transport_url is not valid ({type(error).__name__})") from None
+
+
+def rpc_transport(conf: cfg.ConfigOpts) -> Any:
+    """Return the transport for RPC, or None if no file sets one."""
+    import oslo_messaging
+
+    transport(oslo_messaging.TransportURL.parse, conf)
+    location = conf.get_location("transport_url")
+    if not (location and location.location.is_user_controlled and conf.transport_url):
+        return None
+    return transport(oslo_messaging.get_rpc_transport, conf)

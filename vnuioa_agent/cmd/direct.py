@@ -1,0 +1,62 @@
+"""Answering a command in its own process, with no agent."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from oslo_config import cfg
+
+from vnuioa_agent.clock import Clock
+from vnuioa_agent.cmd.machine import allow_many_open_files, build_machine
+from vnuioa_agent.conf import load
+from vnuioa_agent.conf.nova import NovaFiles
+from vnuioa_agent.host.hypervisor import Libvirt
+from vnuioa_agent.host.machine import Machine
+from vnuioa_agent.host.pages import Libnuma
+from vnuioa_agent.host.protected import Protected
+from vnuioa_agent.model.errors import Unavailable
+from vnuioa_agent.model.plan import History
+from vnuioa_agent.policies import POLICIES
+from vnuioa_agent.privsep.guests import GuestControl
+from vnuioa_agent.sampler.host import Sample, Sampler
+from vnuioa_agent.service.api import Api
+from vnuioa_agent.service.view import View
+from vnuioa_agent.state.switches import Switches
+
+_SAMPLE_S = 2
+
+
+@contextlib.contextmanager
+def needing_libvirt(conf: cfg.ConfigOpts) -> Iterator[Libvirt]:
+    """Yield a connection. If libvirt does not answer, say what to do."""
+    try:
+        yield Libvirt(conf.libvirt.connection_uri)
+    except Unavailable as error:
+        raise Unavailable(f"{error}; start libvirtd, or run this on a compute host") from None
+
+
+def short_sample(conf: cfg.ConfigOpts, seconds: float) -> Sample:
+    """Measure the host. This writes nothing."""
+    allow_many_open_files()
+    with needing_libvirt(conf) as libvirt:
+        domains, sampler = libvirt.domains(), Sampler(build_machine(conf), Clock())
+        sampler.sample(domains, libvirt.counters())
+        time.sleep(seconds)
+        return sampler.sample(domains, libvirt.counters())
+
+
+def direct_api(conf: cfg.ConfigOpts) -> Api:
+    """Return an API that measures for itself. Its ways out work with a mistake in nova.conf."""
+
+    def view() -> View:
+        sample, settings = short_sample(conf, _SAMPLE_S), load.settings(conf, live=True)
+        snapshot = sample.snapshot
+        plan = POLICIES[conf.policy](snapshot, History(), settings)
+        busy = frozenset(n for n, node in snapshot.nodes.items() if node.load > settings.overload)
+        return View(conf.host, sample, snapshot, plan, settings, time.time(), overloaded=busy)
+
+    root = Path(conf.hardware.root)
+    machine = Machine(root, reader=Protected(root, NovaFiles(root, conf.nova.config_files).read))
+    control = GuestControl(root, machine.protected, Libnuma)
+    return Api(machine, control, Switches(machine.state_directory, Clock()), view)

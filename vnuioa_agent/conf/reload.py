@@ -1,0 +1,55 @@
+"""Reading the daemon's configuration files again."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from oslo_config import cfg
+from oslo_log import log
+
+from vnuioa_agent.conf import load, options
+
+
+class Change(NamedTuple):
+    """An option's new value. One that is not mutable has none here, as it may be a secret."""
+
+    group: str | None
+    name: str
+    mutable: bool
+    value: Any = None
+
+    def __str__(self) -> str:
+        return f"[{self.group or 'DEFAULT'}] {self.name}"
+
+
+def daemon_conf() -> cfg.ConfigOpts:
+    """Return the daemon's options, with no file read yet."""
+    conf = cfg.ConfigOpts()
+    options.register_opts(conf)
+    log.register_options(conf)
+    return conf
+
+
+class Files:
+    """The files that the daemon was started with. Only root, and so its helper, may read them."""
+
+    def __init__(self, conf: cfg.ConfigOpts, args: Sequence[str]) -> None:
+        self._args = args
+        self._in_force = _values(conf)
+
+    def changes(self) -> list[Change]:
+        """Return what differs from the options in force, or raise BadInput and change nothing."""
+        conf = daemon_conf()
+        load.parse(conf, self._args, project="vnuioa")
+        load.settings(conf, live=True)
+        changed = {key: new for key, new in _values(conf).items() if new != self._in_force[key]}
+        self._in_force.update((key, new) for key, new in changed.items() if key.mutable)
+        return [key._replace(value=new) if key.mutable else key for key, new in changed.items()]
+
+
+def _values(conf: cfg.ConfigOpts) -> dict[Change, Any]:
+    values = {
+        Change(group, opt.dest, opt.mutable): (conf[group] if group else conf)[opt.dest]
+        for group, opts in options.own_groups()
+        for opt in opts
+    }
+    return {**values, Change(None, "debug", mutable=True): conf.debug}

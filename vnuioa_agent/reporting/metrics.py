@@ -1,0 +1,96 @@
+"""Prometheus metrics. Those of nodes and guests are made at each scrape, from the last cycle."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import prometheus_client
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from vnuioa_agent.model.errors import Unavailable, one_line
+from vnuioa_agent.model.move import MoveResult, Status, Trigger
+
+_DEPENDENCIES = ("libvirt", "placement", "bus", "journal")
+_STATES = ("enforcing", "paused", "observing")
+
+
+class Metrics(Collector):
+    """`status` gives the document of `vnuioa status`."""
+
+    def __init__(self, status: Callable[[], Mapping[str, Any]]) -> None:
+        self._status = status
+        self.registry = registry = prometheus_client.CollectorRegistry()
+        prometheus_client.ProcessCollector(registry=registry)
+        self._moves = prometheus_client.Counter(
+            "vnuioa_moves", "Changes that have ended.", ["trigger", "status"], registry=registry
+        )
+        self._copied = prometheus_client.Counter(
+            "vnuioa_copied_bytes", "Memory moved between nodes.", registry=registry
+        )
+        # A series that began at 1 would show no increase.
+        for trigger in Trigger:
+            for status_ in Status:
+                self._moves.labels(trigger, status_)
+        registry.register(self)
+
+    def serve(self, address: str, port: int) -> None:
+        """Answer scrapes from threads of their own, or raise OSError."""
+        prometheus_client.start_http_server(port, address, self.registry)
+
+    def moved(self, result: MoveResult) -> None:
+        """Count a change."""
+        self._moves.labels(result.trigger, result.status).inc()
+        self._copied.inc(result.copied_mib * 2**20)
+
+    def collect(self) -> Iterator[Metric]:
+        """Yield the gauges, once there has been a cycle."""
+        try:
+            status = self._status()
+        except Unavailable:
+            return
+        yield from _of_agent(status)
+        yield from _of_nodes(status["nodes"])
+        yield from _of_guests(status["instances"])
+
+
+def _gauge(name: str, text: str, labels: str, rows: Iterable[tuple[Any, ...]]) -> Metric:
+    """Each row has the labels' values, and then the gauge's, which is None if unknown."""
+    gauge = GaugeMetricFamily(f"vnuioa_{name}", text, labels=labels.split())
+    for *values, value in rows:
+        if value is not None:
+            gauge.add_metric([one_line(each, 255) for each in values], value)
+    return gauge
+
+
+def _of_agent(status: Mapping[str, Any]) -> Iterator[Metric]:
+    states = ((state, state == status["agent"]) for state in _STATES)
+    yield _gauge("agent_state", "1 for the state that the agent is in.", "state", states)
+    sampled = [(time.time() - status["age_s"],)]
+    yield _gauge("last_sample_timestamp_seconds", "When the host was last measured.", "", sampled)
+    failing = ((name, name in status["failing"]) for name in _DEPENDENCIES)
+    yield _gauge("dependency_failing", "1 while it does not answer.", "dependency", failing)
+
+
+def _of_nodes(nodes: Mapping[str, Any]) -> Iterator[Metric]:
+    for name, key, scale, text in (
+        ("load_ratio", "load", 1, "The load of the CPUs that floating guests may use."),
+        ("overloaded", "overloaded", 1, "1 during a lasting overload."),
+        ("shared_cpus", "cpus", 1, "The CPUs that floating guests may use."),
+        ("free_memory_bytes", "free_mib", 2**20, "The memory that a move may fill."),
+    ):
+        yield _gauge(f"node_{name}", text, "node", ((n, nodes[n][key] * scale) for n in nodes))
+
+
+def _of_guests(guests: list[Mapping[str, Any]]) -> Iterator[Metric]:
+    names = ((g["uuid"], g["name"], g["display_name"], g["kind"], g["workload"], 1) for g in guests)
+    labels = "uuid domain display_name kind workload"
+    yield _gauge("instance_info", "A running guest's names and kind.", labels, names)
+    terms = ((g["uuid"], term, g[term]) for g in guests for term in ("a_m", "a_n", "a_b"))
+    yield _gauge("instance_affinity", "A_m, A_n and A_b, from 0 to 1.", "uuid term", terms)
+    for name, key, text in (
+        ("score", "score", "Its locality, from 0 to 1."),
+        ("planned_score", "score_after", "Its score once the plan is carried out."),
+        ("cpu_wait_ratio", "cpu_wait", "The share of the time that its worst vCPU waits."),
+    ):
+        yield _gauge(f"instance_{name}", text, "uuid", ((g["uuid"], g[key]) for g in guests))
