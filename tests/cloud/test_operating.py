@@ -49,6 +49,7 @@ class ControllerTest(CloudTestCase):
             return [(h["host"], h["state"]) for h in self.json("fleet", "--max-age", 8)["hosts"]]
 
         self.assertEqual([(host, "fresh") for host in HOSTS], sorted(states()))
+        self.addCleanup(self.vnuioa, "resume", "--all-hosts")
         self.processes.stop("agent-crowded-2")
         try:
             paused = self.json("pause", "--all-hosts", "--timeout", 3, status=1)

@@ -25,7 +25,7 @@ class BootTest(CloudTestCase):
 
     def test_the_api_refuses_a_misspelt_extra_spec(self):
         misspelt = "flavor", "set", "--property", "vnuioa:workload=net", "io"
-        self.assertIn("vnuioa:workload", self.cloud.openstack(*misspelt, check=False).stderr)
+        self.assertRegex(self.cloud.openstack(*misspelt, check=False).stderr, "Validation.*net")
 
 
 class OutageTest(CloudTestCase):

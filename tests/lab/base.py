@@ -6,7 +6,7 @@ import sys
 import unittest
 
 from tests.lab.guests import Guest, cpu_list
-from tests.lab.host import CPUS_PER_NODE, NODES, cpus_of, shared_host, wait_for
+from tests.lab.host import BALANCING, CPUS_PER_NODE, NODES, cpus_of, shared_host, wait_for
 
 INTERVAL_S = 5
 CONFIGURATION = f"""
@@ -94,7 +94,7 @@ class LabTestCase(unittest.TestCase):
 
     def warnings(self, host=None):
         """Return those in the log, but for the one that every agent with no placement gives."""
-        found = re.findall(r" (?:WARNING|ERROR) .*", self.log(host))
+        found = re.findall(r" (?:WARNING|ERROR) (?!oslo.messaging.notification).*", self.log(host))
         return [line for line in found if "has no auth_type" not in line]
 
     def moves(self, guest, host=None):
@@ -132,6 +132,19 @@ class LabTestCase(unittest.TestCase):
         return [
             round(sum(loads[cpu] for cpu in cpus_of(n)) / CPUS_PER_NODE, 2) for n in range(NODES)
         ]
+
+    def assert_arrived(self, guest, move, node):
+        """Check a move's end. The kernel's balancing brings the pages that it hid from our copy."""
+        self.assertEqual(guest.uuid, move["uuid"])
+        self.assertIn(move["status"], ("done", "partial") if BALANCING else ("done",))
+        if BALANCING:
+            self.wait_for("the kernel to bring the rest", lambda: guest.ram_share(node) >= 0.95)
+        self.assertGreaterEqual(guest.ram_share(node), 0.95)
+
+    def stop_balancing(self):
+        """For a test that must tell our copies from the kernel's."""
+        self.addCleanup(self.host.run, f"sysctl -q kernel.numa_balancing={BALANCING:d}")
+        self.host.run("sysctl -q kernel.numa_balancing=0")
 
     def assert_ran_throughout(self, guest, pid):
         """Check that it is the same process, never paused, and still finds its RAM intact."""

@@ -27,6 +27,7 @@ class NewUserTest(LabTestCase):
         return output
 
     def test_slow_from_doctor_to_removal_that_leaves_no_trace(self):
+        self.stop_balancing()
         placement, compute_uuid = Placement(self).start(), str(uuid.uuid4())
         placement.empty()
         placement.call("POST", "/resource_providers", {"name": "lab", "uuid": compute_uuid})
@@ -100,6 +101,7 @@ class ContainerTest(LabTestCase):
         )
 
     def test_slow_it_enforces_with_only_the_mounts_and_privileges_that_the_manual_lists(self):
+        self.stop_balancing()
         shared = cpus_of(0) | cpus_of(1) | cpus_of(2)
         self.share_cpus(shared)
         guest = self.guest("floating_sharedset", AWAY, shared=shared)

@@ -5,7 +5,7 @@ import uuid
 
 from tests.lab.base import LabTestCase
 from tests.lab.guests import RAM_MIB, SPARE_MIB
-from tests.lab.host import CPUS_PER_NODE, NIC_NODE, NODES, cpus_of
+from tests.lab.host import BALANCING, CPUS_PER_NODE, NIC_NODE, NODES, cpus_of
 from tests.placement import Placement
 from vnuioa_demo.agent import placement_options
 
@@ -48,8 +48,8 @@ class RemoteGuestTest(LabTestCase):
             self.assertEqual(cpus_of(NIC_NODE), set(thread["allowed"]), thread)
             if thread["name"] in ("CPU 0/KVM", f"vhost-{pid}"):
                 self.assertIn(thread["last_cpu"], cpus_of(NIC_NODE), thread)
+        self.assert_arrived(guest, move, NIC_NODE)
         share = guest.ram_share(NIC_NODE)
-        self.assertGreaterEqual(share, 0.95)
         self.assertEqual(xml, guest.migratable_xml())
         self.assert_ran_throughout(guest, pid)
 
@@ -58,10 +58,9 @@ class RemoteGuestTest(LabTestCase):
         self.assertGreater(answered, max(1000, 0.99 * sent))
         self.note(f"{share:.1%} of RAM on the NIC's node; {answered} of {sent} pings answered")
 
-        self.assertEqual(
-            (guest.uuid, "done", [NIC_NODE]), (move["uuid"], move["status"], move["memory_nodes"])
-        )
-        self.assertGreaterEqual(move["copied_mib"], RAM_MIB - SPARE_MIB)
+        self.assertEqual([NIC_NODE], move["memory_nodes"])
+        if not BALANCING:
+            self.assertGreaterEqual(move["copied_mib"], RAM_MIB - SPARE_MIB)
         report = placement.report(compute_uuid)
         self.assertEqual((True, 2), (report.enforcing, report.vcpus))
         self.assertEqual(
@@ -71,6 +70,8 @@ class RemoteGuestTest(LabTestCase):
         self.assertEqual([], self.warnings())
         self.check_its_privileges()
         self.check_it_outlives_libvirt()
+        self.assertEqual([move], self.moves(guest))  # With balancing on, there is no tug of war.
+        self.assertGreaterEqual(guest.ram_share(NIC_NODE), 0.95)
         self.stop_agent()
         self.assertEqual(EVERY_CPU, guest.allowed_cpus())
         self.assertFalse(placement.report(compute_uuid).enforcing)
@@ -126,12 +127,11 @@ class OverloadTest(LabTestCase):
         (move,) = self.wait_for("a move", lambda: self.notifications("vnuioa.instance.move"))
         enforced = self.node_loads()
         self.note(f"node loads {observed} under observe, {enforced} under enforce")
-        self.assertEqual((floating.uuid, "done"), (move["uuid"], move["status"]))
         self.assertIn(f"node {BUSY_NODE} is at", move["reason"])
         (target,) = move["cpu_nodes"]
         self.assertLess(max(enforced[BUSY_NODE], enforced[target]), 0.8)
         self.assertEqual(cpus_of(target), floating.allowed_cpus())
-        self.assertGreaterEqual(floating.ram_share(target), 0.95)
+        self.assert_arrived(floating, move, target)
         self.assertEqual(before[pinned], footprint(pinned))
 
         self.stop_agent()

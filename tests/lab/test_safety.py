@@ -16,6 +16,10 @@ VNUIOA = "/opt/vnuioa/bin/vnuioa"
 
 
 class SafetyTestCase(LabTestCase):
+    def setUp(self):
+        super().setUp()
+        self.stop_balancing()
+
     def remote_guest(self, **place):
         """Return a guest whose flavor says `io`, two hops from its NIC."""
         return self.guest("floating_sharedset", AWAY, shared=SHARED, **place)

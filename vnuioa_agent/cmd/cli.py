@@ -11,7 +11,8 @@ from cliff import app, commandmanager
 class _Commands(commandmanager.CommandManager):
     def load_commands(self, namespace: str) -> None:
         """Import none of them yet: together they take longer to import than `status` may take."""
-        self.commands.update((e.name, e) for e in importlib.metadata.entry_points(group=namespace))
+        for entry in importlib.metadata.entry_points(group=namespace):
+            self.commands[entry.name.replace("_", " ")] = entry
 
 
 class Vnuioa(app.App):

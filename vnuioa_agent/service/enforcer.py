@@ -209,6 +209,8 @@ class Enforcer:
             self._ended.add(instance.uuid)
             self.pacer.note(instance.uuid, result.trigger, result.status)
             expected = result.status in (Status.DONE, Status.INTERRUPTED)
+            # Under the kernel's balancing, most copies leave it the pages that it is watching.
+            expected |= result.status is Status.PARTIAL and self.applier.ground.numa_balancing
             level = logging.INFO if expected else logging.WARNING
             LOG.log(level, "%s (%s): %s", one_line(instance.name), instance.uuid, result)
             self.on_result(result)
