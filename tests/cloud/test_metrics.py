@@ -46,7 +46,8 @@ class PrometheusTest(CloudTestCase):
         self.agent = f"127.0.0.1:{self.cloud.ports['crowded-2']}"
         self.start_prometheus()
         self.host_of(self.cloud.boot(HOSTILE, "io", "--host", "crowded-2"))
-        (info,) = self.wait_for("the guest", lambda: self.query("vnuioa_instance_info"))
+        novas = 'vnuioa_instance_info{kind="floating"}'
+        (info,) = self.wait_for("the guest", lambda: self.query(novas))
         self.assertEqual(HOSTILE, info["metric"]["display_name"])
         self.wait_for("its wait", lambda: self.query("vnuioa_instance_cpu_wait_ratio"))
 

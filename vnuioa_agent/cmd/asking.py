@@ -5,6 +5,7 @@ What a running agent does not need is imported only where it is used, so that it
 
 import argparse
 import contextlib
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -74,6 +75,8 @@ def over_the_bus(
     from vnuioa_agent.conf import load
 
     conf = load.agent_conf(args.config_file)
+    for name in ("oslo.messaging", "oslo_messaging"):
+        logging.getLogger(name).setLevel(logging.ERROR)  # Their warnings are for a service.
     with bus.importing_oslo_messaging():
         from vnuioa_agent.service import rpc
 

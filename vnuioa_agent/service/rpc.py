@@ -85,7 +85,6 @@ def call(
     limit_s = _CONNECT_S + timeout_s * math.ceil(len(hosts) / _CALLS_AT_ONCE)
     bus = _Quiet(LOG, "Reaching the message bus", "")
     BusLog(bus).install()
-    logging.getLogger("oslo.messaging").setLevel(logging.ERROR)  # Its warnings are for a service.
     asked, began = {host: pool.apply_async(ask, (host,)) for host in hosts}, time.monotonic()
     pool.close()
     while (waited_s := time.monotonic() - began) < limit_s:
