@@ -1,0 +1,1 @@
+"""Measuring whether locality matters on an operator's own host."""
