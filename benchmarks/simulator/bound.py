@@ -5,6 +5,7 @@ out of memory, and copies for free. Its one rule is to keep no guest waiting whi
 """
 
 import functools
+from collections.abc import Sequence
 
 from scipy import optimize
 
@@ -29,7 +30,7 @@ def best_work(host: Host) -> float:
         for r, n in pairs
     ]
     offered = [r.nature.io * speed for (r, _), speed in zip(pairs, speeds, strict=True)]
-    limits: list[tuple[list[float], float]] = [
+    limits: list[tuple[Sequence[float], float]] = [
         *(([*(r is each for r, _ in pairs), 0], served * each.demand) for each in busy),
         *(([*(n == node for _, n in pairs), 0], host.cpus) for node in host.nodes),
         *(([*(-slope * o for o in offered), 1], at_0) for slope, at_0 in _tangents(host.nic)),

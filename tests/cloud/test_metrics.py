@@ -50,6 +50,7 @@ class PrometheusTest(CloudTestCase):
         (info,) = self.wait_for("the guest", lambda: self.query(novas))
         self.assertEqual(HOSTILE, info["metric"]["display_name"])
         self.wait_for("its wait", lambda: self.query("vnuioa_instance_cpu_wait_ratio"))
+        self.wait_for("a second scrape", lambda: self.query("rate(vnuioa_copied_bytes_total[1m])"))
 
         (group,) = yaml.safe_load(ALERTS.read_text())["groups"]
         for rule in group["rules"]:

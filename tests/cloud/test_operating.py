@@ -27,7 +27,11 @@ class ControllerTest(CloudTestCase):
     def test_one_host_is_seen_explained_paused_and_released(self):
         self.assertEqual("roomy", self.boot("required"))
         on_host = "--host", "roomy"
-        (guest,) = self.wait_for("the guest", lambda: self.json("status", *on_host)["instances"])
+
+        def novas():
+            return [g for g in self.json("status", *on_host)["instances"] if g["kind"] != "foreign"]
+
+        (guest,) = self.wait_for("the guest", novas)
         self.assertEqual(("guest", [0]), (guest["display_name"], guest["confined_to"]))
         self.assertIn("br0 -> eth0, on node 0", self.vnuioa("explain", "guest", *on_host).stdout)
         self.assertRegex(
