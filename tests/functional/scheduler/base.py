@@ -12,6 +12,7 @@ from oslo_config import cfg
 from oslo_config import fixture as config_fixture
 
 from tests import support
+from tests.functional.scheduler.threads import ThreadSafety
 from vnuioa_demo.agent import placement_options, run_cycles, start_agent
 from vnuioa_demo.host import Hardware, SimulatedHost
 from vnuioa_nova import cache
@@ -27,6 +28,7 @@ class CloudTestCase(base.ServersTestBase):
     ADDITIONAL_FILTERS = ("NUMATopologyFilter", "PciPassthroughFilter")
 
     def setUp(self):
+        self.useFixture(ThreadSafety())
         super().setUp()
         self.neutron = self.useFixture(base.LibvirtNeutronFixture(self))
         self.directory = Path(self.useFixture(fixtures.TempDir()).path)

@@ -3,7 +3,6 @@
 import collections
 
 import fixtures
-from nova.tests.fixtures import libvirt as fakelibvirt
 
 from tests.functional.scheduler.base import IO, REQUIRED, TwoHostsTestCase, host_of
 
@@ -22,17 +21,21 @@ class MultiCreateTest(TwoHostsTestCase):
 class MoveTest(TwoHostsTestCase):
     """Each server starts on a third host, and has to leave it."""
 
+    CAST_AS_CALL = False
+
     def setUp(self):
         super().setUp()
         self.add_host("source", ram_gib=24)
         self.useFixture(
             fixtures.MockPatch(f"{DRIVER}.migrate_disk_and_power_off", return_value="{}")
         )
-        self.useFixture(fixtures.MockPatch(f"{DRIVER}._live_migration", self.migrated))
-        self.useFixture(fixtures.MockPatchObject(fakelibvirt.Domain, "migrateToURI3"))
+        self.stub_out(f"{DRIVER}._live_migration", lambda *args: self.migrated(*args))
+        self.useFixture(fixtures.MockPatch(f"{DRIVER}.snapshot"))
+        self.useFixture(fixtures.MockPatch(f"{DRIVER}._rebase_original_qcow2_image"))
 
-    @staticmethod
-    def migrated(context, instance, destination, post, recover, block_migration, data):
+    def migrated(self, driver, context, instance, destination, post, _, block_migration, data):
+        xml = driver._host.get_guest(instance).get_xml_desc()
+        self.computes[destination].driver._host.get_connection().createXML(xml, 0)
         post(context, instance, destination, block_migration, data)
 
     def stranded(self, extra_specs):
@@ -50,8 +53,6 @@ class MoveTest(TwoHostsTestCase):
         self._evacuate_server(server)
 
     def unshelve(self, server):
-        self.useFixture(fixtures.MockPatch(f"{DRIVER}.snapshot"))
-        self.useFixture(fixtures.MockPatch(f"{DRIVER}._finalize_unshelve_qcow2_image"))
         self._shelve_server(server)
         (service,) = self.api.get_services(binary="nova-compute", host="source")
         self.api.put_service(service["id"], {"status": "disabled"})
