@@ -1,12 +1,12 @@
 """One search of a board: relieve the overloaded nodes, and then find the most worth."""
 
 import operator
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 
 from vnuioa_agent.model.affinity import ByNode
 from vnuioa_agent.model.room import EPSILON
 from vnuioa_agent.policies.affinity import bidding, chains
-from vnuioa_agent.policies.affinity.board import Board, fits, use_of
+from vnuioa_agent.policies.affinity.board import Board, Option, fits
 from vnuioa_agent.policies.affinity.effort import Effort
 from vnuioa_agent.policies.affinity.menus import Menus
 
@@ -67,20 +67,23 @@ def _lower_limits(
     # Where chains fall short, ask for the rest at once, and see if bidding finds any way to fit.
     for node in sorted(left, key=left.__getitem__)[:MAX_NODES_BID_FOR]:
         board.spare[cpus_of[node]] -= left[node]
-        if _could_fit(board, cpus_of[node]) and bidding.bid(board, effort):
+        hopeful = _could_fit(board, {cpus_of[node]}) and _could_fit(board, set(cpus_of.values()))
+        if hopeful and bidding.bid(board, effort):
             del left[node]
         else:
             board.spare[cpus_of[node]] += left[node]
     return left
 
 
-def _could_fit(board: Board, resource: int) -> bool:
-    """Return whether a resource would fit if each of its users took as little of it as it can."""
-    freed = sum(
-        use_of(board.taken[guest], resource) - min(use_of(o, resource) for o in board.menus[guest])
-        for guest in sorted(board.users[resource])
-    )
-    return board.spare[resource] + freed >= -EPSILON
+def _could_fit(board: Board, resources: Set[int]) -> bool:
+    """Return whether resources would fit in sum if each user took as little of them as it can."""
+
+    def use(option: Option) -> float:
+        return sum(amount for resource, amount in option.uses if resource in resources)
+
+    users = sorted(set[int]().union(*(board.users[resource] for resource in resources)))
+    freed = sum(use(board.taken[guest]) - min(map(use, board.menus[guest])) for guest in users)
+    return sum(board.spare[resource] for resource in resources) + freed >= -EPSILON * len(resources)
 
 
 def _spread(board: Board) -> None:
