@@ -44,7 +44,9 @@ class NewUserTest(LabTestCase):
         options = "".join(f"{k} = {v}\n" for k, v in placement_options(placement.url).items())
         self.configure("observe", f"[placement]\ntimeout = 60\n{options}")
         self.host.run("chmod 600 /etc/vnuioa/vnuioa.conf")
-        self.assertRegex(self.vnuioa("doctor"), r"(?s)^(?!.*Failure).*no agent is running.*exit 1")
+        diagnosis = self.vnuioa("doctor")
+        self.assertRegex(diagnosis, r"(?s)^(?!.*Failure).*no agent is running.*exit 1")
+        self.assertEqual(1, diagnosis.count("/etc/vnuioa/vnuioa.conf"))
 
         self.addCleanup(self.stop_agent)
         self.host.run("systemctl enable -q --now vnuioa-agent")

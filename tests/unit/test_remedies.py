@@ -4,6 +4,7 @@ from unittest import mock
 
 from tests.unit.simulated import ALL_CPUS, NIC_CPUS, PINNED, TRAFFIC, SimulatedTestCase
 from vnuioa_agent.model.errors import Busy
+from vnuioa_agent.state.switches import Switches
 
 MOVED = ("plan", "move", "done")
 TRIAL_CYCLES = 12
@@ -80,6 +81,14 @@ class StarvedTest(SimulatedTestCase):
         self.command("pause")
         self.starve(guest)
         self.assertEqual(ALL_CPUS, self.tree.cpuset(guest))
+
+    def test_a_switch_that_cannot_be_read_counts_as_a_pause_and_still_lets_it_out(self):
+        guest = self.moved_guest()
+        denied = mock.patch.object(Switches, "paused", side_effect=PermissionError("denied"))
+        with denied, self.assertLogs("vnuioa_agent.service.gate", "WARNING") as logs:
+            self.starve(guest)
+        self.assertEqual(ALL_CPUS, self.tree.cpuset(guest))
+        self.assertEqual(1, len(logs.output))
 
     def test_it_is_let_out_while_libvirt_is_busy(self):
         guest = self.moved_guest()

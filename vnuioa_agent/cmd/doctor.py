@@ -69,7 +69,7 @@ def _findings(files: list[str] | None) -> Iterator[tuple[str, Finding]]:
     except Error as error:
         yield "vnuioa.conf", Finding(Result.FAILURE, one_line(error), "Correct that first.")
         return
-    read = ", ".join(conf.config_file) or "there is none, so the defaults hold"
+    read = ", ".join(dict.fromkeys(conf.config_file)) or "there is none, so the defaults hold"
     yield "vnuioa.conf", Finding(Result.SUCCESS, f"{read}; mode = {conf.mode}")
     machine = Machine(Path(conf.hardware.root))
     with contextlib.suppress(Error, OSError):  # The check of nova.conf tells of this.

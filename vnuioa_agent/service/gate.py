@@ -39,9 +39,8 @@ class Gate:
         if self._numad_runs():
             stance, level = Stance.OBSERVE, logging.WARNING
             news = "Only observing: numad is running, and would undo our moves. Stop it to enforce"
-        elif self._switches.paused():
-            stance, level = Stance.PAUSED, logging.INFO
-            news = "Paused: no guest is placed or moved until 'vnuioa resume'"
+        elif pause := self._pause():
+            stance, (level, news) = Stance.PAUSED, pause
         else:
             stance, level, news = Stance.ENFORCE, logging.INFO, "Enforcing"
         if stance is not self._told:
@@ -53,8 +52,17 @@ class Gate:
         """Return `enforcing`, `paused` or `observing`, as an operator would see it now."""
         if self.stance is Stance.OBSERVE:
             return "observing"
-        return "paused" if self._switches.paused() else "enforcing"
+        return "paused" if self._pause() else "enforcing"
 
     def allows_moves(self) -> bool:
         """Return whether a move may start or go on. A pause counts at once, between cycles too."""
-        return self.stance is Stance.ENFORCE and not self._switches.paused()
+        return self.stance is Stance.ENFORCE and not self._pause()
+
+    def _pause(self) -> tuple[int, str] | None:
+        """Return what to log of a pause, if there is one."""
+        try:
+            if not self._switches.paused():
+                return None
+        except OSError as error:
+            return logging.WARNING, f"Paused, as the operator's switch cannot be read: {error}"
+        return logging.INFO, "Paused: no guest is placed or moved until 'vnuioa resume'"
