@@ -21,6 +21,17 @@ class UndoTest(SimulatedTestCase):
         self.cycles(60)
         self.assertEqual([MOVED, ("undo", "release", "done")], self.history())
 
+    def test_pages_go_back_even_if_a_few_lay_on_the_new_node_before(self):
+        guest = self.boot(2, io=TRAFFIC)
+        guest.huge_page_on[:12] = [0] * 12
+        self.tree.write_residence(guest)
+        self.start()
+        self.cycles(4)
+        guest.other_wait = 0.07
+        self.cycles(3)
+        self.assertEqual([MOVED, ("undo", "release", "done")], self.history())
+        self.assertEqual({2: 128}, guest.resident_mib())
+
     def test_a_move_after_which_a_neighbour_waits_is_undone(self):
         neighbour = self.boot(0, "neighbour", xml=PINNED.format(0))
         guest = self.moved_guest()

@@ -40,7 +40,7 @@ class Remedies:
         before, room = move.instance, Room.of(self.snapshot, self.settings)
         homes: fit.Nodes = ()
         if move.outcome.memory_nodes and self.pages_may_move(instance):
-            homes = tuple(n for n, s in shares(before.resident_mib).items() if s >= _HOME_SHARE)
+            homes = _homes(before, move.outcome.memory_nodes)
         if all(self.snapshot.nodes[n].cpus for n in before.confined_to):
             back = self.decide(instance, reason, before.confined_to, homes)
             has_cpus = not before.confined_to or room.short_of_cpu(back.outcome) is None
@@ -67,3 +67,10 @@ class Remedies:
         beside_realtime = any(i.realtime for i in self.snapshot.instances)
         allowed = self.settings.move_pages_beside_realtime or not beside_realtime
         return allowed and instance.kind is Kind.FLOATING
+
+
+def _homes(before: Instance, went_to: fit.Nodes) -> fit.Nodes:
+    """A copy leaves the pages on each home alone, so where they went is one only if most were."""
+    held = shares(before.resident_mib)
+    were_there = sum(held.get(node, 0) for node in went_to) >= 0.5
+    return tuple(n for n in held if held[n] >= _HOME_SHARE and (were_there or n not in went_to))
