@@ -64,7 +64,7 @@ class SurveyTest(LabTestCase):
         view = f"python3 -S /opt/kernel_view.py {guest.name} {guest.ram_mib}"
         benchmark = f"-- sh -c '{view} | python3 -S /opt/benchmark.py'"
         document = self.survey(f"guest {guest.name} --max-rounds 10", benchmark)
-        figures, pages = document["figures"]["benchmark"], guest.ram_mib << 8
+        figures, pages = document["figures"]["benchmark"], sum(guest.view()["ram_pages"].values())
         self.assertGreaterEqual(min(figures["placed"]), 0.95 * pages)
         self.assertLessEqual(max(figures["released"]), 0.05 * pages)
         self.assertEqual(

@@ -20,7 +20,7 @@ from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import BadInput, Error, one_line
 from vnuioa_agent.survey import rounds
 from vnuioa_agent.survey.chart import check_chart, draw_bars
-from vnuioa_agent.survey.results import Results, claim
+from vnuioa_agent.survey.results import Results, claim, number_text
 from vnuioa_agent.survey.verdict import judge, mean_and_error
 
 _INTERRUPTED = 130
@@ -45,9 +45,9 @@ def add_chart_argument(parser: Any) -> None:
 
 
 def figure_text(figures: list[float]) -> str:
-    """Return a mean, with its standard error."""
+    """Return a mean, with its standard error unless there was only one run."""
     mean, error = mean_and_error(figures)
-    return f"{mean:.4g} +-{error / mean:.0%}" if mean < 1e4 else f"{mean:.0f} +-{error / mean:.0%}"
+    return number_text(mean) + (f" +-{error / mean:.0%}" if len(figures) > 1 else "")
 
 
 class SurveyCommand(DocumentCommand):

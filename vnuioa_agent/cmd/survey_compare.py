@@ -61,7 +61,8 @@ class SurveyCompare(DocumentCommand):
             own, first = run["best"].get(case), runs[0]["best"].get(case)
             if not (own and first) or run is runs[0]:
                 return own and figure_text(own)
-            return f"{figure_text(own)} (x{mean_and_error(own)[0] / mean_and_error(first)[0]:.2g})"
+            ratio = mean_and_error(own)[0] / mean_and_error(first)[0]
+            return f"{figure_text(own)} (x{float(f'{ratio:.3g}'):g})"
 
         rows = ([case, *(cell(run, case) for run in runs)] for case in document["cases"])
         header = [f"Best place, {one_line(document['unit'])}", *(run["label"] for run in runs)]

@@ -93,3 +93,8 @@ def claim(path: Path) -> None:
         path.touch(exist_ok=False)
     except FileExistsError:
         raise BadInput(f"{path} exists, and a survey only writes new files") from None
+
+
+def number_text(figure: float) -> str:
+    """Return four digits of a figure, or all that stand before its point."""
+    return f"{figure:.4g}" if figure < 9999 else f"{figure:.0f}"

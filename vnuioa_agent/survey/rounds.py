@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from vnuioa_agent.model.errors import Error, one_line
-from vnuioa_agent.survey.results import Results, is_figure
+from vnuioa_agent.survey.results import Results, is_figure, number_text
 from vnuioa_agent.survey.verdict import mean_and_error
 
 # A case is stable once each place's mean has a standard error under this share of it.
@@ -54,7 +54,7 @@ def run(
                 )
                 left_s = (to_come - left) * (time.monotonic() - began) / taken
                 on_figure(
-                    f"round {number}, {case}, {place}: {figure:.4g} {results.unit}; "
+                    f"round {number}, {case}, {place}: {number_text(figure)} {results.unit}; "
                     f"at least {duration(left_s)} left"
                 )
         cases = [case for case in cases if case not in results.skipped]
