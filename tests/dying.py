@@ -12,28 +12,26 @@ from vnuioa_agent.applier.applier import Applier
 from vnuioa_agent.applier.copy import Copy
 from vnuioa_agent.state.journal import Journal
 
-# Each step's method, and how many of its calls end before it.
+# Each step's method, and whether the agent dies after a call, given its object. None is before.
 STEPS = {
-    "journalled": (Journal, "begin", 1),
-    "re-pinned": (Copy, "step", 0),
-    "copying": (Copy, "step", 6),
-    "copied": (Applier, "_finish", 0),
+    "journalled": (Journal, "begin", lambda journal: True),
+    "re-pinned": (Copy, "step", None),
+    "copying": (Copy, "step", lambda copy: copy.share_left <= 0.6),
+    "copied": (Applier, "_finish", None),
 }
 
 
 def dying_at(step, die):
     """Return a patch under which `die` is called at a step."""
-    owner, name, calls_left = STEPS[step]
+    owner, name, is_due = STEPS[step]
     original = getattr(owner, name)
 
-    def method(*args, **kwargs):
-        nonlocal calls_left
-        if calls_left:
-            result = original(*args, **kwargs)
-            calls_left -= 1
-        if not calls_left:
-            die()
-        return result
+    def method(self, *args, **kwargs):
+        if is_due:
+            result = original(self, *args, **kwargs)
+            if not is_due(self):
+                return result
+        return die()
 
     return mock.patch.object(owner, name, method)
 

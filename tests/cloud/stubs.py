@@ -35,8 +35,8 @@ IMAGES = {
 def application(request):
     path = request.path.rstrip("/").removesuffix(".json")
     if found := re.fullmatch(r"/v2/images/(.*)/file", path):
-        kernel = found[1] == KERNEL
-        return webob.Response(Path(os.environ["KERNEL"]).read_bytes() if kernel else bytes(1 << 20))
+        data = Path(os.environ["KERNEL"]).read_bytes() if found[1] == KERNEL else bytes(1 << 20)
+        return webob.Response(data, content_type="application/octet-stream")
     last = path.rpartition("/")[2]
     if not path:
         versions = [
@@ -45,7 +45,7 @@ def application(request):
         ]
         body = {"versions": versions}
     elif path.startswith("/v2/schemas/"):
-        body = {"name": "image", "properties": {name: {} for name in (*COMMON, "id", "name")}}
+        body = {"name": "image", "properties": {name: {} for name in IMAGES[KERNEL]}}
     elif path.startswith("/v2/images/"):
         if last not in IMAGES:
             return webob.Response(status=404)

@@ -9,10 +9,8 @@ from tests.lab import images
 from tests.lab.base import LabTestCase
 from tests.lab.host import NIC_NODE, booted_host, cpus_of
 
-# This environment's packages are on the lab host's NVMe disk.
 SCRIPT = """#!/usr/bin/python3
 import sys
-sys.path.insert(0, "/opt/nova")
 from {} import {} as main
 sys.exit(main())
 """
@@ -51,7 +49,9 @@ class LibvirtTest(LabTestCase):
             "mount -r /dev/nvme0n1 /opt/nova"
         )
         self.addCleanup(self.keep_logs)
-        self.background("nova-compute", "nova-compute --config-file /etc/nova/nova.conf")
+        # This environment's packages are on the lab host's NVMe disk.
+        command = "-E PYTHONPATH=/opt/nova nova-compute --config-file /etc/nova/nova.conf"
+        self.background("nova-compute", command)
 
     def keep_logs(self):
         logs = self.host.run(

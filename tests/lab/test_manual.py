@@ -90,12 +90,13 @@ class ContainerTest(LabTestCase):
         # nspawn makes the top of the cgroups read-only again, which a mount below it escapes.
         binds.append("--bind=/sys/fs/cgroup/machine.slice")
         self.host.run(
-            "mkdir -p /srv/image/etc /srv/image/usr/bin; cd /srv/image;"
+            "mkdir -p /srv/image; cd /srv/image; mkdir -p etc usr/bin var; ln -sfn ../run var/run;"
             "cp /etc/passwd /etc/group /etc/os-release /etc/ld.so.cache etc;"
             "for name in bin lib lib64 sbin; do ln -sfn usr/$name $name; done"
         )
         return (
             "-E SYSTEMD_NSPAWN_SHARE_NS_PID=1 -E SYSTEMD_NSPAWN_SHARE_NS_UTS=1 "
+            "-E SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 "
             "-E SYSTEMD_NSPAWN_USE_CGNS=0 -p Delegate=yes -p KillMode=mixed "
             "systemd-nspawn -q --register=no --keep-unit --console=pipe --kill-signal=TERM "
             f"-D /srv/image --bind-ro=/usr --bind-ro=/opt/vnuioa --drop-capability={dropped} "
