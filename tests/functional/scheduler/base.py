@@ -9,7 +9,6 @@ from nova.tests.fixtures import libvirt as fakelibvirt
 from nova.tests.functional.libvirt import base
 from nova.virt.libvirt import driver
 from oslo_config import cfg
-from oslo_config import fixture as config_fixture
 
 from tests import support
 from tests.functional.scheduler.threads import ThreadSafety
@@ -35,8 +34,8 @@ class CloudTestCase(base.ServersTestBase):
         self.simulated, self.agents = {}, {}
 
         self.placement_url = self.placement.fixture.endpoint
-        conf = self.useFixture(config_fixture.Config())
-        conf.register_opts(loading.get_auth_plugin_conf_options("admin_token"), "placement")
+        # Not by oslo.config's fixture, which would reset Nova's options before its services stop.
+        cfg.CONF.register_opts(loading.get_auth_plugin_conf_options("admin_token"), "placement")
         self.flags(group="placement", **placement_options(self.placement_url))
         self.flags(group="vnuioa", refresh_interval=0, max_wait=60)
         cache.start_afresh()
