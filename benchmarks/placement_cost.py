@@ -3,6 +3,8 @@
 import collections
 import contextlib
 import dataclasses
+import functools
+import gc
 import random
 import shutil
 import sqlite3
@@ -76,11 +78,16 @@ def _fill(db: sqlite3.Connection, hosts: int, reports: bool) -> None:
 def novas_query_s(databases: Databases, url: str, rounds: int) -> tuple[float, float]:
     """Return the median seconds of Nova's query on 1,000 hosts, and what our providers add."""
     times = collections.defaultdict(list)
+    ask = functools.partial(requests.get, url + _NOVAS_QUERY, headers=_HEADERS, timeout=600)
     for number in range(rounds):
         for reports in (False, True) if number % 2 else (True, False):
             databases.use(1000, reports)
+            # A switch leaves the database cold, as no running service's is. A full collection
+            # takes as long as the query, and would fall on one side more than the other.
+            ask()
+            gc.collect()
             start = time.process_time()
-            answer = requests.get(url + _NOVAS_QUERY, headers=_HEADERS, timeout=600)
+            answer = ask()
             times[reports].append(time.process_time() - start)
             if len(answer.json()["allocation_requests"]) != 1000:
                 raise SystemExit("The run does not count, as placement lost some hosts")
