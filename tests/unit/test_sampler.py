@@ -1,4 +1,6 @@
 import dataclasses
+import resource
+from pathlib import Path
 from unittest import mock
 
 from tests import support
@@ -27,6 +29,17 @@ class SamplerTest(SimulatedTestCase):
             ({2: 1}, {2: 128}, {0: 1}), (guest.run_share, guest.resident_mib, guest.device_share)
         )
         self.assertEqual((4, 0.375, 4096, 3968), dataclasses.astuple(snapshot.nodes[2]))
+
+    def test_guests_with_more_files_than_may_be_open_are_all_measured(self):
+        self.start("observe")
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self.addCleanup(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        in_use = len(list(Path("/proc/self/fd").iterdir()))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (in_use + 300, limits[1]))
+        for number in range(40):
+            self.boot(number % 4, f"guest-{number}", demand=0.25, vcpus=4)
+        self.cycles(1)
+        self.assertEqual([0.25] * 40, [guest.cpu_demand for guest in self.snapshot().instances])
 
     def test_run_share_follows_a_guest_that_the_kernel_moves(self):
         guest = self.boot(2)

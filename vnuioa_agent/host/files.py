@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -10,6 +11,8 @@ from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.idlist import parse_ids
 
 _T = TypeVar("_T")
+# Descriptors that are left for the journal, the sockets and the files that are read once.
+_SPARE_DESCRIPTORS = 256
 
 
 def read(path: Path) -> str:
@@ -21,13 +24,20 @@ def read(path: Path) -> str:
 
 
 class OpenFile:
-    """A file that is read at every sample. Keeping it open saves most of the cost of a read."""
+    """A file that is read at every sample. Keeping it open saves most of the cost of a read.
+
+    Near the process's limit on open files, it is opened for each read instead.
+    """
 
     __slots__ = ("_descriptor", "_size", "path")
 
     def __init__(self, path: Path, size: int = 4096) -> None:
         self._descriptor = -1
-        self._descriptor = os.open(path, os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY)  # The kernel gives the lowest that is free.
+        if descriptor < resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS:
+            self._descriptor = descriptor
+        else:
+            os.close(descriptor)
         self._size = size
         self.path = path
 
@@ -38,7 +48,10 @@ class OpenFile:
     def read(self) -> bytes:
         """Return the first `size` bytes as they are now."""
         try:
-            return os.pread(self._descriptor, self._size, 0)
+            if self._descriptor >= 0:
+                return os.pread(self._descriptor, self._size, 0)
+            with self.path.open("rb", buffering=0) as file:
+                return file.read(self._size)
         except OSError as error:
             raise _as_removed(error, self.path) from None
 
