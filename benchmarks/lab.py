@@ -30,10 +30,11 @@ _AGENT = ("systemctl start vnuioa-agent", "systemctl stop vnuioa-agent")
 CONTENDERS = {
     "stock": ("true", "true"),
     "balancing": ("sysctl kernel.numa_balancing=1", "sysctl kernel.numa_balancing=0"),
-    "numad": (f"numad -R {cpu_list(cpus_of(HOST_NODE))} >&- 2>&-", "numad -i 0"),
     "static": ("true", "true"),
     "paper": _AGENT,
     "affinity": _AGENT,
+    # It is last, as it leaves the kernel's huge page settings changed.
+    "numad": (f"numad -R {cpu_list(cpus_of(HOST_NODE))} >&- 2>&-", "numad -i 0"),
 }
 
 
