@@ -175,6 +175,7 @@ class NotificationTest(SimulatedTestCase):
         identity = {
             "uuid": guest.domain.uuid,
             "name": "guest",
+            "display_name": "",
             "kind": "floating",
             "workload": "io",
         }
