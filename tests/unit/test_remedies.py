@@ -22,8 +22,14 @@ class UndoTest(SimulatedTestCase):
         self.assertEqual([MOVED, ("undo", "release", "done")], self.history())
 
     def test_pages_go_back_even_if_a_few_lay_on_the_new_node_before(self):
+        self.check_undo_with_a_few_pages_on(0)
+
+    def test_an_undo_does_not_send_half_the_pages_to_a_node_that_had_a_few(self):
+        self.check_undo_with_a_few_pages_on(1)
+
+    def check_undo_with_a_few_pages_on(self, node):
         guest = self.boot(2, io=TRAFFIC)
-        guest.huge_page_on[:12] = [0] * 12
+        guest.huge_page_on[:12] = [node] * 12
         self.tree.write_residence(guest)
         self.start()
         self.cycles(4)

@@ -9,8 +9,8 @@ from vnuioa_agent.model.room import Room
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Instance, Kind, Snapshot
 
-# An undo sends pages back to the nodes that held at least this share of them.
-_HOME_SHARE = 0.1
+# An undo spreads pages evenly, so only on the nodes that held this share of what the fullest did.
+_HOME_SHARE = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,4 +73,5 @@ def _homes(before: Instance, went_to: fit.Nodes) -> fit.Nodes:
     """A copy leaves the pages on each home alone, so where they went is one only if most were."""
     held = shares(before.resident_mib)
     were_there = sum(held.get(node, 0) for node in went_to) >= 0.5
-    return tuple(n for n in held if held[n] >= _HOME_SHARE and (were_there or n not in went_to))
+    homes = {n: share for n, share in held.items() if were_there or n not in went_to}
+    return tuple(n for n in homes if homes[n] >= _HOME_SHARE * max(homes.values()))
