@@ -28,8 +28,9 @@ class SriovTest(LabTestCase):
         """Every second boot is a hard reboot, which follows the end of the last run at once."""
         function, shares = self.sriov_function(), []
         self.start_agent("enforce")
-        self.wait_for_cycles(1)
         for _ in range(count // 2):
+            # A node of two CPUs has no room while the last guest's end is still in its load.
+            self.wait_for_cycles(3)
             guest = self.guest("sriov", None, plug="true", function=function)
             shares.append(guest.ram_share(SRIOV_NODE))
             guest.remove()
@@ -37,8 +38,10 @@ class SriovTest(LabTestCase):
             shares.append(guest.ram_share(SRIOV_NODE))
             self.assertNotRegex(guest.migratable_xml(), "numatune|cputune")
             self.wait_for_cycles(1)
-            boots = [move["status"] for move in self.moves(guest) if move["trigger"] == "boot"]
-            self.assertEqual(["done", "done"], boots)
+            boots = [
+                (m["status"], m["reason"]) for m in self.moves(guest) if m["trigger"] == "boot"
+            ]
+            self.assertEqual([("done", "starts beside its NIC")] * 2, boots)
             guest.remove()
         self.note(f"RAM on the NIC's node in each boot: {[f'{s:.1%}' for s in shares]}")
         self.assertGreaterEqual(min(shares), 0.95)

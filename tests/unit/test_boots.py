@@ -62,6 +62,18 @@ class BootTest(SimulatedTestCase):
             self.cycles(3)
             self.host.destroy(guest)
 
+    def test_a_hard_reboot_keeps_a_node_too_full_for_a_new_guest_unless_it_is_overloaded(self):
+        pinned = self.boot(SRIOV_NODE, "pinned", demand=0, vcpus=4, xml=PINNED.format(SRIOV_NODE))
+        self.running()
+        guest, kept = self.boot(None, demand=0.05, xml=FUNCTION), []
+        for pinned.cpu_demand in (2.9, 3.6):
+            self.cycles(3)
+            self.host.destroy(guest)
+            self.cycles(1)
+            guest = self.boot(None, demand=0.05, xml=FUNCTION)
+            kept.append(guest.resident_mib() == {SRIOV_NODE: 128})
+        self.assertEqual([True, False], kept)
+
     def test_an_sriov_guest_gets_its_functions_node_even_if_floating_guests_must_give_way(self):
         floating = self.boot(SRIOV_NODE, "floating", demand=2.9, vcpus=4)
         self.running()

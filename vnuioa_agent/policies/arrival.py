@@ -14,11 +14,16 @@ from vnuioa_agent.policies.guest import guests_of
 
 
 def place(
-    snapshot: Snapshot, instance: Instance, nic_nodes: Collection[int], settings: Settings
+    snapshot: Snapshot,
+    instance: Instance,
+    nic_nodes: Collection[int],
+    settings: Settings,
+    just_left: Collection[int] = (),
 ) -> Decision:
     """Choose the best nodes that have room for the guest's demand and all of its RAM.
 
     The outcome's `added_load` and `added_mib` are the whole guest's, since it is new to the host.
+    A node that it has `just_left`, in a hard reboot, has room for its load unless overloaded.
     """
     nodes = snapshot.nodes
     (guest,) = guests_of(dataclasses.replace(snapshot, instances=(instance,)), History(), settings)
@@ -27,6 +32,9 @@ def place(
         # Its memory can never follow, while floating guests can give way to it later.
         for n in instance.device_share:
             room.load[n] -= _load_that_can_leave(snapshot, n, settings)
+    for n in nodes.keys() & just_left:
+        if nodes[n].load <= settings.overload:
+            room.load[n] = 0
 
     def arriving(cpu_nodes: fit.Nodes) -> Outcome:
         run = shares({n: nodes[n].cpus for n in cpu_nodes})

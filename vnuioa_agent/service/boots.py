@@ -35,6 +35,8 @@ LOG = logging.getLogger(__name__)
 # Nova starts a domain as soon as it has defined it, unless the guest is to stay stopped.
 _START_WAIT_S = 60
 _WAIT_SLICE_S = 0.25
+# A guest may be rebooted before any sample has seen it, so its place is remembered for this long.
+_REMEMBERED_S = 120
 # The race is lost if this much is already elsewhere. QEMU's own start-up takes some of it.
 _LOST_SHARE, _LOST_MIB = 0.05, 64
 
@@ -58,6 +60,7 @@ class Boots:
         self._starting: set[str] = set()
         self._ended: set[str] = set()
         self._defined: set[str] = set()
+        self._placed: dict[str, tuple[float, Instance]] = {}
         self._results: collections.deque[MoveResult] = collections.deque()
 
     def starting(self, name: str, started: bool) -> None:
@@ -154,7 +157,15 @@ class Boots:
             device_share=shares(collections.Counter(devices)),
         )
         snapshot = dataclasses.replace(snapshot, nodes=nodes)
-        return arrival.place(snapshot, instance, outlook.nic_nodes, self.settings)
+        now = self.clock.now()
+        self._placed = {k: v for k, v in self._placed.items() if v[0] > now}
+        _, placed = self._placed.get(domain.uuid, (0, None))
+        last = outlook.trend.last_seen(domain.uuid) or placed
+        just_left = last.confined_to if last and last.vcpus == domain.vcpus else ()
+        decision = arrival.place(snapshot, instance, outlook.nic_nodes, self.settings, just_left)
+        placed = dataclasses.replace(instance, confined_to=decision.outcome.cpu_nodes)
+        self._placed[domain.uuid] = now + _REMEMBERED_S, placed
+        return decision
 
     def _confine(self, domain: Domain, decision: Decision, ground: Ground) -> MoveResult | None:
         """Return None if the guest did not start."""

@@ -70,6 +70,10 @@ class Trend:
         """Return whether a guest has been measured for long enough to act on."""
         return self.is_full() and uuid in self._guests[0]
 
+    def last_seen(self, uuid: str) -> Instance | None:
+        """Return a guest as the latest sample that has it saw it."""
+        return next((guests[uuid] for guests in reversed(self._guests) if uuid in guests), None)
+
     def overloaded(self) -> bool:
         """Return whether some node is lastingly overloaded."""
         return any(load > self.overload for load in self.lasting_loads().values())
