@@ -25,7 +25,11 @@ NIC_NODE = 0
 DISTANCE_BY_STEPS = (10, 21, 31, 21)
 BOOT_TIMEOUT_S = 600
 BOOT_ATTEMPTS = 3
-STALL_SIGNS = (b"Possible timer handling issue", b"Timed out for waiting the udev queue")
+STALL_SIGNS = (
+    b"Possible timer handling issue",
+    b"Timed out for waiting the udev queue",
+    b"blocked for more than",
+)
 APPARMOR = bool(os.environ.get("VNUIOA_LAB_APPARMOR"))
 BALANCING = bool(os.environ.get("VNUIOA_LAB_BALANCING"))
 
