@@ -64,6 +64,15 @@ class FloatingTest(unittest.TestCase):
         snapshot = host(load={0: 0.7, 1: 0.7}, latency=TWO_SOCKETS)
         self.assertEqual((0.51, Shortfall.NO_ROOM), floating(report(snapshot)))
 
+    def test_of_two_full_hosts_the_less_busy_weighs_more_and_a_burst_counts_as_load(self):
+        def weight(load, unreported=0):
+            return floating(report(host(load=load, latency=TWO_SOCKETS)), unreported)[0]
+
+        self.assertEqual([0.51, 0.36, 0.13], [weight({0: x, 1: x}) for x in (0.75, 0.85, 1)])
+        # 8 vCPUs at half a CPU each are an eighth of this host.
+        self.assertEqual(weight({0: 0.8, 1: 0.95}), weight({0: 0.75, 1: 0.75}, unreported=8))
+        self.assertEqual(0, weight({0: 1, 1: 1}, unreported=64))
+
     def test_free_memory_and_unreported_guests_count(self):
         self.assertEqual(ONE_HOP, floating(report(host(nodes={0: {"free_mib": 7000}}))))
         self.assertEqual(BEST, floating(report(host()), unreported=20))

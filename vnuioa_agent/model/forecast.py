@@ -21,6 +21,9 @@ from vnuioa_agent.model.settings import Settings
 _TAKING_COST, _SCARCITY_COST = 0.1, 0.12
 # What a host with no room weighs less than it did with room on its worst node.
 _CROWDING_COST = 0.1
+# It loses this many percent more for each point of its load past the fill limit. Of two full hosts,
+# the less busy has more CPU to give, and more leeway for a trade.
+_LOAD_COST = 3.0
 
 
 class Shortfall(enum.StrEnum):
@@ -71,6 +74,7 @@ class Forecaster:
         self._devices = _devices(shape, guest)
         self._nic_nodes = {nic.node for nic in shape.nics}
         self._all_cpus = {n: node.cpus for n, node in shape.nodes.items() if node.cpus}
+        self._load_per_vcpu = guest.cpu_demand / guest.vcpus / (sum(self._all_cpus.values()) or 1)
         self._whatever_the_room: Forecast | None = None
         if len(shape.nodes) == 1:
             self._whatever_the_room = Forecast(1.0)
@@ -100,7 +104,12 @@ class Forecaster:
             # Wide sets overlap, so the guests that one of them takes are in the others' way too.
             if ahead and len(needs) == 2:
                 ahead = max(0, ahead - int(room + EPSILON))
-        return self._unconfined
+        unconfined = self._unconfined
+        excess = host.load + unreported_vcpus * self._load_per_vcpu - self._settings.fill_limit
+        if unconfined.weight and excess > 0:
+            kept = max(0, 1 - _LOAD_COST * excess)
+            return Forecast(unconfined.weight * kept, unconfined.shortfall)
+        return unconfined
 
     @functools.cached_property
     def on_any_cells(self) -> Forecast | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from vnuioa_agent.model.report import Report, ReportedNic
 from vnuioa_agent.model.settings import Settings
-from vnuioa_agent.model.snapshot import NodeState
+from vnuioa_agent.model.snapshot import NodeState, mean_load
 from vnuioa_agent.model.topology import Latency
 
 # Probes of equal hosts differ by a few percent. Telling them apart would favour one for nothing.
@@ -25,13 +25,17 @@ class Shape:
 
 
 class Prospect(NamedTuple):
-    """`spare` has the CPUs that a guest may still take on each node, and then the MiB."""
+    """`spare` has the CPUs that a guest may still take on each node, and then the MiB.
+
+    `load` is the whole host's.
+    """
 
     shape: Shape
     timestamp: int
     enforcing: bool
     vcpus: int | None
     spare: tuple[float, ...]
+    load: float = 0.0
 
 
 class Prospects:
@@ -46,8 +50,8 @@ class Prospects:
         nodes, settings = report.nodes.values(), self._settings
         spare = [max(0, settings.fill_limit - node.load) * node.cpus for node in nodes]
         spare += [max(0, node.free_mib - settings.keep_free * node.memory_mib) for node in nodes]
-        shape = self._shape(report)
-        return Prospect(shape, report.timestamp, report.enforcing, report.vcpus, tuple(spare))
+        shape, load = self._shape(report), mean_load(nodes)
+        return Prospect(shape, report.timestamp, report.enforcing, report.vcpus, tuple(spare), load)
 
     def _shape(self, report: Report) -> Shape:
         layout = tuple((n, node.cpus, bool(node.memory_mib)) for n, node in report.nodes.items())

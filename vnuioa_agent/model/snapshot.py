@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from vnuioa_agent.model.affinity import ByNode
 from vnuioa_agent.model.flavor import Workload
@@ -31,6 +31,11 @@ class NodeState:
     load: float
     memory_mib: float
     free_mib: float
+
+
+def mean_load(nodes: Collection[NodeState]) -> float:
+    """Return the load of a whole host."""
+    return sum(node.load * node.cpus for node in nodes) / (sum(node.cpus for node in nodes) or 1)
 
 
 @dataclasses.dataclass(frozen=True)
