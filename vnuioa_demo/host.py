@@ -67,6 +67,7 @@ class SimulatedHost:
         self.cpus = [range(n * size, (n + 1) * size) for n in range(len(hardware.distance))]
         self._busy_s = [0.0] * size * len(self.cpus)
         self._counted_until = 0.0
+        self._balancing = False
         self._start_listener: Callable[[str, bool], None] = lambda name, started: None
         self._pids = itertools.count(1000, 1000)
         self.tree.write_hardware(self.cpus, hardware.distance, hardware.nics)
@@ -98,6 +99,11 @@ class SimulatedHost:
         if node is None:
             self._start_listener(domain.name, True)
         return guest
+
+    def turn_on_balancing(self) -> None:
+        """Have threads stay where they are when a cpuset widens. No pages follow them here."""
+        self._balancing = True
+        self.tree.write("proc/sys/kernel/numa_balancing", 1)
 
     def destroy(self, guest: SimulatedGuest) -> None:
         """End a guest."""
@@ -180,7 +186,9 @@ class SimulatedHost:
     def _follow_cpuset(self, guest: SimulatedGuest) -> None:
         """Spread a guest's threads evenly over a new cpuset's nodes, the least loaded first."""
         allowed = self.tree.cpuset(guest)
-        if allowed and allowed != guest.cpuset:
+        if self._balancing and allowed and allowed >= set(guest.vcpu_on):
+            guest.cpuset = allowed
+        elif allowed and allowed != guest.cpuset:
             size, vcpus = self.hardware.cpus_per_node, len(guest.vcpu_on)
             guest.cpuset, guest.vcpu_on = allowed, []
             load = [self._demand(n) for n in range(len(self.cpus))]

@@ -93,6 +93,8 @@ class Tuner:
         self.host.confine(resident, outcome.cpu_nodes if outcome.action is Action.MOVE else ())
         if outcome.memory_nodes:
             self.host.set_memory(resident, gathered(resident.memory, outcome.memory_nodes))
+        if decision.trade:
+            self.host.confine(resident, ())  # Its trial is over well within the step.
         self._trend.shift(outcome.added_load)
         self._pacer.note(resident.guest.name, Trigger.PLAN, Status.DONE)
         self.moves += 1

@@ -143,8 +143,11 @@ class LabTestCase(unittest.TestCase):
 
     def stop_balancing(self):
         """For a test that must tell our copies from the kernel's."""
+        self.set_balancing(False)
+
+    def set_balancing(self, on):
         self.addCleanup(self.host.run, f"sysctl -q kernel.numa_balancing={BALANCING:d}")
-        self.host.run("sysctl -q kernel.numa_balancing=0")
+        self.host.run(f"sysctl -q kernel.numa_balancing={on:d}")
 
     def assert_ran_throughout(self, guest, pid):
         """Check that it is the same process, never paused, and still finds its RAM intact."""

@@ -27,8 +27,8 @@ class Guest:
     """A guest whose threads and RAM start on one node. Unless confined, it may then leave."""
 
     def __init__(self, host, fixture, node, work="idle", confined=False, **place):
-        """`place` may give `plug` (a command), `ram_mib`, `disks`, an SR-IOV `function` and the
-        `shared` CPUs. With no node, the guest starts wherever the kernel or the agent puts it.
+        """`place` may give `plug` (a command), `ram_mib`, `vcpus`, `disks`, an SR-IOV `function` and
+        the `shared` CPUs. With no node, the guest starts wherever the kernel or the agent puts it.
         """
         self.host, self.node, self.work, self.confined = host, node, work, confined
         self.plug = place.get("plug", "ip link set {tap} master br0 up")
@@ -41,6 +41,9 @@ class Guest:
         self.tap = f"tap{number}"
         self.disk = f"{place.get('disks', self.directory)}/disk"
         self._fit_to_lab(place.get("function"))
+        if "vcpus" in place:
+            self.root.find("vcpu").text = str(place["vcpus"])
+            self.root.find("cpu/topology").set("sockets", str(place["vcpus"]))
         if "shared" in place:
             self.root.find("vcpu").set("cpuset", cpu_list(place["shared"]))
 

@@ -138,3 +138,32 @@ class OverloadTest(LabTestCase):
         self.assertEqual(before[pinned], footprint(pinned))
         for guest, pid in pids.items():
             self.assert_ran_throughout(guest, pid)
+
+
+class FullHostTest(LabTestCase):
+    def test_on_a_full_host_two_guests_trade_places_and_stay_there_once_released(self):
+        cpu_on = {node: max(cpus_of(node)) for node in (NIC_NODE, TWO_HOPS_AWAY)}
+        shared = set(cpu_on.values())
+        self.share_cpus(shared)
+        self.set_balancing(True)
+        place = {"work": "spin", "vcpus": 1, "shared": shared}
+        batch = self.guest("floating", NIC_NODE, **place)
+        web = self.guest("floating", TWO_HOPS_AWAY, **place)
+        web.start_traffic()
+        pids = {guest: guest.view()["pid"] for guest in (web, batch)}
+        self.assertGreaterEqual(web.ram_share(TWO_HOPS_AWAY), 0.9)
+
+        # Emulation makes the delay of a vCPU that shares its CPU with its own I/O erratic.
+        self.start_agent("enforce", "[moves]\ntrial = 15\nharmful_wait = 0.5\n")
+        self.wait_for("both trades to end", lambda: len(self.moves(web) + self.moves(batch)) >= 4)
+        self.wait_for_cycles(12)
+        for guest, node in ((web, NIC_NODE), (batch, TWO_HOPS_AWAY)):
+            move, release = self.moves(guest)
+            self.assertEqual(([node], True), (move["cpu_nodes"], move["trade"]))
+            self.assertEqual(("upkeep", "release"), (release["trigger"], release["action"]))
+            self.assertEqual(shared, guest.allowed_cpus())
+            (vcpu,) = (t for t in guest.view()["threads"] if t["name"] == "CPU 0/KVM")
+            self.assertEqual(cpu_on[node], vcpu["last_cpu"])
+            self.assertGreaterEqual(guest.ram_share(node), 0.95)
+            self.assert_ran_throughout(guest, pids[guest])
+        self.note(f"a minute after its release, {web.ram_share(NIC_NODE):.1%} on the NIC's node")

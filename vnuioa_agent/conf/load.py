@@ -60,6 +60,7 @@ def settings(conf: cfg.ConfigOpts, live: bool) -> Settings:
         min_gain=scoring.min_gain,
         move_pages_beside_realtime=conf.moves.pages_beside_realtime,
         payback_s=conf.moves.payback if live else None,
+        trade=conf.moves.trade,
     )
 
 

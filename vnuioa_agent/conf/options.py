@@ -225,6 +225,13 @@ MOVES = [
         "guests from being copied for nothing.",
     ),
     cfg.BoolOpt(
+        "trade",
+        default=_DEFAULTS.trade,
+        help="On a host whose mean load is over fill_limit, let guests change places, and release "
+        "each after its trial. This needs the kernel's NUMA balancing. If false, no move ever "
+        "fills a node past fill_limit.",
+    ),
+    cfg.BoolOpt(
         "pages_beside_realtime",
         default=_DEFAULTS.move_pages_beside_realtime,
         help="Move pages even on a host with realtime guests. Each batch interrupts every CPU.",
@@ -267,7 +274,7 @@ METRICS: list[cfg.Opt] = [
 
 # SIGHUP reloads these. cmd/wiring.py hands each to the parts that use it.
 _MUTABLE = ("mode", "policy", "cooldown", "max_per_cycle", "copy_rate", "call_rate", "payback")
-_MUTABLE_TOO = ("release_on_stop", "pages_beside_realtime", "locality_interval")
+_MUTABLE_TOO = ("release_on_stop", "trade", "pages_beside_realtime", "locality_interval")
 for _opt in (*GENERAL, *SCORING, *GUESTS, *MOVES, *REPORTING):
     _opt.mutable = _opt in (*SCORING, *GUESTS) or _opt.name in (*_MUTABLE, *_MUTABLE_TOO)
 

@@ -22,10 +22,14 @@ class Action(enum.StrEnum):
 
 @dataclasses.dataclass(frozen=True)
 class History:
-    """`held` gives the guests that may not move now, with why. They may still be released."""
+    """`held` gives the guests that may not move now, with why. They may still be released.
+
+    Those in `trading` are in the middle of a trade, at the end of which the agent releases them.
+    """
 
     held: Mapping[str, str] = dataclasses.field(default_factory=dict)
     io_intensive: frozenset[str] = frozenset()
+    trading: frozenset[str] = frozenset()
 
 
 def is_io_intensive(instance: Instance, history: History, settings: Settings) -> bool:
@@ -99,7 +103,10 @@ def project(
 
 @dataclasses.dataclass(frozen=True)
 class Decision:
-    """What is to happen to one guest, and why. `paper` holds the paper's own three figures."""
+    """What is to happen to one guest, and why. `paper` holds the paper's own three figures.
+
+    A `trade` is a move that confines its guest only until its copy and its trial have ended.
+    """
 
     instance: Instance
     io_intensive: bool
@@ -107,6 +114,7 @@ class Decision:
     outcome: Outcome
     reason: str
     paper: Mapping[str, float | None] | None = None
+    trade: bool = False
 
     def measured_json(self) -> dict[str, Any]:
         """Return the guest's figures before the plan."""
@@ -129,25 +137,29 @@ class Decision:
             "score_after": round(self.outcome.locality.score, 4),
             "reason": self.reason,
             **({"paper": self.paper} if self.paper else {}),
+            **({"trade": True} if self.trade else {}),
         }
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """One decision for each guest, in the snapshot's order."""
+    """One decision for each guest, in the snapshot's order. Trades fill a node to `trade_limit`."""
 
     decisions: tuple[Decision, ...]
     load_after: ByNode
+    trade_limit: float | None = None
 
     @classmethod
-    def of(cls, snapshot: Snapshot, decisions: Iterable[Decision]) -> "Plan":
+    def of(
+        cls, snapshot: Snapshot, decisions: Iterable[Decision], trade_limit: float | None = None
+    ) -> "Plan":
         """Gather decisions, and add up the load that they leave on each node."""
         decisions = tuple(decisions)
         load = {n: node.load for n, node in snapshot.nodes.items()}
         for decision in decisions:
             for n, added in decision.outcome.added_load.items():
                 load[n] += added
-        return cls(decisions, {n: max(0.0, value) for n, value in load.items()})
+        return cls(decisions, {n: max(0.0, value) for n, value in load.items()}, trade_limit)
 
     @property
     def changes(self) -> list[Decision]:

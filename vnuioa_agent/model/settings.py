@@ -18,6 +18,9 @@ class Settings:
     move_pages_beside_realtime: bool = False
     # None takes the snapshot as a lasting state, in which any gain repays its copy in the end.
     payback_s: float | None = None
+    trade: bool = True
+    # No option sets this. It is what the search charges for any move, and only trades have it.
+    move_cost_cpus: float = 0.0
 
     def nic_weight(self, io_intensive: bool) -> float:
         """Return `w`, the weight of A_n and A_b in the score."""

@@ -157,6 +157,7 @@ class Agent:
         history = History(
             held=self.enforcer.held(sample),
             io_intensive=frozenset(d.instance.uuid for d in decisions if d.io_intensive),
+            trading=self.enforcer.watch.trading(),
         )
         self._planned_from = self.enforcer.lasting(sample.snapshot)
         self.plan = self.policy(self._planned_from, history, self.settings)

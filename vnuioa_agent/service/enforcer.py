@@ -18,7 +18,7 @@ from vnuioa_agent.sampler.host import Sample
 from vnuioa_agent.service.boots import Boots
 from vnuioa_agent.service.gate import Gate, Stance
 from vnuioa_agent.service.outlook import Outlook, less_copies
-from vnuioa_agent.service.pacing import Pacer, next_changes
+from vnuioa_agent.service.pacing import Pacer, next_changes, whole_trades
 from vnuioa_agent.service.remedies import Remedies
 from vnuioa_agent.service.trend import Trend
 from vnuioa_agent.service.upkeep import Upkeep
@@ -29,6 +29,7 @@ from vnuioa_agent.state.switches import Switches
 LOG = logging.getLogger(__name__)
 
 _BOOTS_WAIT_S = 5
+_TRADE_ENDED = "its trade is over, and the kernel now keeps it with its memory"
 
 
 @dataclasses.dataclass
@@ -104,6 +105,7 @@ class Enforcer:
         self._changed = self.upkeep.run(sample, remedies, unsampled) if guests_known else set()
         if self.gate.stance is Stance.OBSERVE:
             return
+        trading = self.watch.trading()
         for move, reason in self.watch.harmful(snapshot, self.applier.copying()):
             instance = next(i for i in snapshot.instances if i.uuid == move.instance.uuid)
             self._remedy(remedies.undo(instance, move, reason), Trigger.UNDO, remedies)
@@ -112,7 +114,15 @@ class Enforcer:
         starved.sort(key=lambda i: -(i.cpu_wait or 0) * i.cpu_demand)
         for instance in starved[: self.applier.caps.moves_per_cycle]:
             if decision := remedies.more_cpus(instance):
+                if instance.uuid in trading:
+                    decision = remedies.decide(instance, decision.reason)
                 self._remedy(decision, Trigger.STARVED, remedies)
+        passed = trading - self.watch.trading() - self._changed
+        for instance in snapshot.instances:
+            if instance.uuid in passed and instance.confined_to:
+                # The trend is not told: the guest stays with its memory, and so does its load.
+                self.applier.start(remedies.decide(instance, _TRADE_ENDED), Trigger.UPKEEP)
+                self._changed.add(instance.uuid)
 
     def enforce(self, sample: Sample, planned_from: Snapshot, plan: Plan) -> None:
         """Start the changes that are due, most urgent first."""
@@ -134,14 +144,11 @@ class Enforcer:
 
         waiting = [d for d in self.pacer.settled(plan) if self.trend.knows(d.instance.uuid)]
         waiting.sort(key=urgency, reverse=True)
-        while changes := next_changes(waiting, room, self.applier.moves_left):
-            for decision in changes:
-                waiting.remove(decision)
-                if not self._start(decision, Trigger.PLAN):
-                    break  # The rest of a swap has lost its room.
-                room.add(decision.outcome)
-                if decision.outcome.action is Action.MOVE:
-                    self.watch.begin_trial(decision, sample.snapshot)
+        self._start_in_turn([d for d in waiting if not d.trade], room, sample.snapshot)
+        # A guest whose copy had to queue would be confined on a full host for longer.
+        if plan.trade_limit and not self.applier.copying():
+            room.max_load = dict.fromkeys(room.load, plan.trade_limit)
+            self._start_in_turn(whole_trades(waiting, self.settings), room, sample.snapshot)
 
     def end_cycle(self, sample: Sample, copy_deadline: float) -> None:
         """Tell the placing of new guests how the host now stands, and copy until the deadline."""
@@ -175,6 +182,16 @@ class Enforcer:
                 self.upkeep.let_out(uuid, name, "the agent is stopping")
         self._pass_on_results()
         self.journal.close()
+
+    def _start_in_turn(self, waiting: list[Decision], room: Room, snapshot: Snapshot) -> None:
+        while changes := next_changes(waiting, room, self.applier.moves_left):
+            for decision in changes:
+                waiting.remove(decision)
+                if not self._start(decision, Trigger.PLAN):
+                    break  # The rest of a swap has lost its room.
+                room.add(decision.outcome)
+                if decision.outcome.action is Action.MOVE:
+                    self.watch.begin_trial(decision, snapshot)
 
     def _remedy(self, decision: Decision, trigger: Trigger, remedies: Remedies) -> None:
         """Where nothing else may be done, as when paused or with no journal, release the guest."""

@@ -6,6 +6,9 @@ from vnuioa_agent.clock import Clock
 from vnuioa_agent.model.move import Status, Trigger
 from vnuioa_agent.model.plan import Action, Decision, Plan
 from vnuioa_agent.model.room import Room
+from vnuioa_agent.model.settings import Settings
+from vnuioa_agent.policies.affinity.draft import nodes_entered, nodes_left
+from vnuioa_agent.policies.affinity.rules import gains_enough
 
 _DAY_S = 24 * 3600
 # The cooldowns after a guest's first, second and third change within a day, as multiples of the
@@ -50,6 +53,21 @@ class Pacer:
             d.instance.uuid: self._streaks.get(d.instance.uuid, 0) + 1 for d in plan.changes
         }
         return [d for d in plan.changes if self._streaks[d.instance.uuid] >= self.settle_samples]
+
+
+def whole_trades(waiting: list[Decision], settings: Settings) -> list[Decision]:
+    """Return the trades, less those that make room for a guest that is not yet due to move."""
+    trades = [d for d in waiting if d.trade]
+    wanted: set[int] = set()
+    serving = [
+        d for d in trades if gains_enough(d.outcome.locality.score - d.before.score, settings)
+    ]
+    idle = [d for d in trades if d not in serving]
+    while serving:
+        wanted.update(*(nodes_entered(d.outcome) for d in serving))
+        serving = [d for d in idle if wanted & nodes_left(d.outcome)]
+        idle = [d for d in idle if d not in serving]
+    return [d for d in trades if d not in idle]
 
 
 def next_changes(waiting: list[Decision], room: Room, moves_left: int) -> list[Decision]:

@@ -52,6 +52,10 @@ class Watch:
         self.forget(uuid)
         self._trials[uuid] = _Trial(decision, self.clock.now() + self.trial_s, before)
 
+    def trading(self) -> frozenset[str]:
+        """Return the guests whose trade is on trial."""
+        return frozenset(uuid for uuid, trial in self._trials.items() if trial.decision.trade)
+
     def forget(self, uuid: str) -> None:
         """Drop what is known of a guest whose CPUs have changed."""
         self._trials.pop(uuid, None)

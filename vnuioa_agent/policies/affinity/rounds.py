@@ -31,7 +31,7 @@ def settle(snapshot: Snapshot, guests: Sequence[Guest], settings: Settings) -> t
     for _ in range(effort_for(len(guests), settings).replans):
         if not draft.changes():
             break
-        after, earlier = _result(draft)
+        after, earlier = result(draft)
         second, _ = _round(after, list(earlier), settings)
         if not second.changes():
             break
@@ -67,7 +67,7 @@ def _round(
     return draft, menus
 
 
-def _result(draft: Draft) -> tuple[Snapshot, dict[Guest, Guest]]:
+def result(draft: Draft) -> tuple[Snapshot, dict[Guest, Guest]]:
     """Return the host once the draft is carried out, and for each of its guests the one it was."""
     room = draft.room
     nodes = {

@@ -81,4 +81,5 @@ def worth(benefit: float, copied_mib: float, paying: bool, settings: Settings) -
         benefit = min(benefit, 0.0)
         if is_live(settings):
             benefit = benefit * LIVE_LOSS_FACTOR - DISTURBANCE_CPUS
-    return benefit - copy_cost(copied_mib, settings) - copied_mib * TIE_PER_MIB - TIE_PER_MOVE
+    cost = settings.move_cost_cpus + copy_cost(copied_mib, settings)
+    return benefit - cost - copied_mib * TIE_PER_MIB - TIE_PER_MOVE

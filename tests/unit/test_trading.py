@@ -1,0 +1,226 @@
+"""Trades on a full host: what the policy plans, and how the agent carries one out."""
+
+import dataclasses
+import functools
+import statistics
+import unittest
+
+from tests.hosts import guest, host, random_host
+from tests.unit.simulated import ALL_CPUS, NIC_CPUS, PINNED, SLOW_COPY, TRAFFIC, SimulatedTestCase
+from vnuioa_agent.model.plan import History
+from vnuioa_agent.model.settings import Settings
+from vnuioa_agent.model.snapshot import Kind
+from vnuioa_agent.policies import POLICIES
+from vnuioa_agent.state.switches import Switches
+
+SLACK = 1e-6
+TRADED, ENDED = ("plan", "move", "done"), ("upkeep", "release", "done")
+TRIAL_CYCLES = 12
+FAR_CPUS = set(range(8, 12))
+
+
+def plan_for(snapshot, history=None, **settings):
+    settings = Settings(**{"payback_s": 600, **settings})
+    return POLICIES["affinity"](snapshot, history or History(), settings)
+
+
+def trades(snapshot, history=None, **settings):
+    changes = plan_for(snapshot, history, **settings).changes
+    return {d.instance.uuid: d.outcome.cpu_nodes for d in changes if d.trade}
+
+
+def crossed(load=0.9, web=None, batch=None, balancing=True):
+    """Return a full host with an I/O guest far from the NIC, and a quiet one beside it."""
+    return host(
+        guest("web", on=2, io=True, **(web or {})),
+        guest("batch", on=0, **(batch or {})),
+        load=dict.fromkeys(range(4), load),
+        numa_balancing=balancing,
+    )
+
+
+class PlanTest(unittest.TestCase):
+    def test_an_io_guest_and_a_quiet_one_change_places(self):
+        for load in (0.76, 0.8, 0.9, 1):
+            plan = plan_for(crossed(load))
+            web, batch = plan.decisions
+            self.assertEqual(((0,), (0,)), (web.outcome.cpu_nodes, web.outcome.memory_nodes))
+            self.assertEqual(((2,), (2,)), (batch.outcome.cpu_nodes, batch.outcome.memory_nodes))
+            self.assertEqual("gets closer to its NIC, in a trade on a full host", web.reason)
+            self.assertEqual(
+                "makes room on node 0 for web, in a trade on a full host", batch.reason
+            )
+            self.assertTrue(web.as_json()["trade"])
+            self.assertAlmostEqual(load, max(plan.load_after.values()))
+
+    def test_there_is_no_trade_without_all_that_it_needs(self):
+        for missing, found in {
+            "balancing": trades(crossed(balancing=False)),
+            "the option": trades(crossed(), trade=False),
+            "an agent to end it": trades(crossed(), payback_s=None),
+            "a full host": trades(crossed(0.75)),
+        }.items():
+            self.assertEqual({}, found, missing)
+
+    def test_a_guest_that_rests_or_whose_pages_cannot_move_is_not_traded(self):
+        for who in ("web", "batch"):
+            self.assertEqual({}, trades(crossed(), History(held={who: "it is resting"})))
+            for kind in (Kind.PASSTHROUGH, Kind.NOVA_NUMA, Kind.FOREIGN):
+                self.assertEqual({}, trades(crossed(**{who: {"kind": kind}})))
+        self.assertEqual({}, trades(crossed(web={"realtime": True})))
+
+    def test_a_trade_that_wins_little_is_not_made(self):
+        for demand, expected in ((0.08, {}), (0.3, {"web": (0,)})):
+            self.assertEqual(expected, trades(crossed(web={"demand": demand})))
+
+    def test_a_host_that_is_not_overloaded_gets_no_overloaded_node(self):
+        # 0.8 of a CPU is 5 points.
+        for load, expected in ((0.78, {}), (0.82, {"web": (0,)})):
+            snapshot = crossed(load, web={"demand": 0.8}, batch={"kind": Kind.NOVA_NUMA})
+            self.assertEqual(expected, trades(snapshot))
+
+    def test_rule_1_does_not_release_a_guest_in_the_middle_of_its_trade(self):
+        snapshot = crossed(batch={"confined_to": (0,)})
+        self.assertEqual("release", plan_for(snapshot).decisions[1].outcome.action)
+        decision = plan_for(snapshot, History(trading=frozenset(["batch"]))).decisions[1]
+        self.assertEqual("stay", decision.outcome.action)
+        self.assertEqual("it is in the middle of a trade", decision.reason)
+
+
+@functools.cache
+def full_hosts():
+    """Return random hosts, filled to 76% or more, each with its plans with and without trades."""
+    found = []
+    for seed in range(100):
+        snapshot, least = random_host(seed), 0.76 + seed / 400
+        nodes = {
+            n: dataclasses.replace(node, load=min(1, max(node.load, least)) if node.cpus else 0)
+            for n, node in snapshot.nodes.items()
+        }
+        snapshot = dataclasses.replace(snapshot, nodes=nodes, numa_balancing=True)
+        found.append((snapshot, plan_for(snapshot, trade=False), plan_for(snapshot)))
+    return found
+
+
+class RandomHostsTest(unittest.TestCase):
+    def test_trades_keep_to_their_load_limit_and_leave_memory_free(self):
+        for seed, (snapshot, without, plan) in enumerate(full_hosts()):
+            nodes = snapshot.nodes
+            mean = statistics.fmean(*zip(*((n.load, n.cpus) for n in nodes.values()), strict=True))
+            limit = min(mean + 0.07, 0.8 if mean <= 0.8 else 1.02)
+            for n, node in nodes.items():
+                most_load = max(limit, without.load_after[n])
+                self.assertLessEqual(plan.load_after[n], most_load + SLACK, seed)
+                free_mib = node.free_mib - sum(d.outcome.added_mib.get(n, 0) for d in plan.changes)
+                least_mib = min(node.free_mib, 0.05 * node.memory_mib)
+                self.assertGreaterEqual(free_mib, least_mib - SLACK, seed)
+
+    def test_trades_raise_the_score_part_nobody_from_memory_and_displace_no_other_change(self):
+        traded = 0
+        for seed, (_, without, plan) in enumerate(full_hosts()):
+            others = [d.as_json() for d in plan.changes if not d.trade]
+            self.assertEqual([d.as_json() for d in without.changes], others, seed)
+            won = []
+            for decision in (d for d in plan.changes if d.trade):
+                instance, after = decision.instance, decision.outcome.locality
+                self.assertEqual(("floating", "move"), (instance.kind, decision.outcome.action))
+                self.assertGreaterEqual(after.a_m, decision.before.a_m - SLACK, seed)
+                won.append((after.score - decision.before.score) * instance.cpu_demand)
+            self.assertGreaterEqual(sum(won), 0.05 * len(won), seed)
+            traded += len(won)
+        self.assertGreater(traded, 100)
+
+
+class AgentTest(SimulatedTestCase):
+    def setUp(self):
+        super().setUp()
+        self.host.turn_on_balancing()
+        self.pinned = [
+            self.boot(n, f"pinned-{n}", 2.4 if n % 2 == 0 else 3.4, vcpus=4, xml=PINNED.format(n))
+            for n in range(4)
+        ]
+        self.web, self.batch = self.boot(2, "web", io=TRAFFIC), self.boot(0, "batch")
+
+    def cpusets(self):
+        return self.tree.cpuset(self.web), self.tree.cpuset(self.batch)
+
+    def trade(self, conf=""):
+        self.start(conf=conf)
+        self.cycles(3)
+        self.assertEqual((NIC_CPUS, FAR_CPUS), self.cpusets())
+
+    def test_both_are_held_through_their_trial_then_released_and_then_left_alone(self):
+        self.trade()
+        self.assertEqual(({0: 128}, {2: 128}), (self.web.resident_mib(), self.batch.resident_mib()))
+        self.cycles(TRIAL_CYCLES - 1)
+        self.assertEqual([TRADED] * 2, self.history())
+        self.cycles(3)
+        self.assertEqual((ALL_CPUS, ALL_CPUS), self.cpusets())
+        self.assertEqual({}, self.agent.enforcer.journal.confined())
+        self.cycles(60)
+        self.assertEqual([TRADED] * 2 + [ENDED] * 2, self.history())
+        self.assertIn("its trade is over", self.results[-1].decision.reason)
+
+    def test_a_slow_copy_is_finished_before_the_release(self):
+        self.trade(f"{SLOW_COPY}trial = 0\ncooldown = 0\n")
+        self.cycles(20)
+        self.assertEqual([TRADED, ENDED] * 2, self.history())
+        self.assertEqual(({0: 128}, {2: 128}), (self.web.resident_mib(), self.batch.resident_mib()))
+
+    def test_no_trade_starts_while_a_copy_runs(self):
+        self.pinned[0].cpu_demand = self.pinned[2].cpu_demand = 1.4
+        late = self.boot(2, "late", io=TRAFFIC), self.boot(0, "late-batch")
+        self.start(conf=f"{SLOW_COPY}max_per_cycle = 2\n")
+        self.cycles(8)
+        guests = self.web, self.batch, *late
+        self.assertEqual(2, sum(bool(self.tree.cpuset(each)) for each in guests))
+        self.cycles(40)
+        self.assertEqual([{0: 128}] * 2, [each.resident_mib() for each in (self.web, late[0])])
+
+    def test_a_trade_that_hurts_a_neighbour_is_undone(self):
+        self.trade()
+        self.pinned[0].other_wait = 0.07
+        self.cycles(3)
+        self.assertEqual(("undo", "release", "done"), self.history()[-1])
+        self.assertEqual(ALL_CPUS, self.tree.cpuset(self.web))
+        self.assertEqual({2: 128}, self.web.resident_mib())
+
+    def test_a_starved_guest_is_released_at_once_rather_than_widened(self):
+        self.trade("harmful_wait = 1\n")
+        self.pinned[1].cpu_demand, self.web.other_wait = 2, 0.2
+        self.cycles(3)
+        self.assertIn(("starved", "release", "done"), self.history())
+        self.assertEqual(ALL_CPUS, self.tree.cpuset(self.web))
+
+    def test_a_pause_does_not_keep_them_confined(self):
+        self.trade()
+        Switches(self.tree.root, self.host.clock).pause()
+        self.cycles(TRIAL_CYCLES + 2)
+        self.assertEqual((ALL_CPUS, ALL_CPUS), self.cpusets())
+
+    def test_after_a_crash_the_next_agent_lets_them_out(self):
+        self.trade()
+        self.agent.enforcer.journal.close()
+        self.start()
+        self.cycles(6)
+        self.assertEqual((ALL_CPUS, ALL_CPUS), self.cpusets())
+
+    def test_nobody_makes_room_for_a_guest_that_is_not_due_to_move(self):
+        # Node 1 has room for the quiet guest, whose partner has only just been seen.
+        self.pinned[1].cpu_demand = 2.6
+        self.host.destroy(self.web)
+        self.pinned[2].cpu_demand = 4
+        self.start(smoothing_s=100)
+        self.cycles(12)
+        self.pinned[2].cpu_demand = 3
+        self.web = self.boot(2, "web", io=TRAFFIC)
+        self.cycles(8)
+        self.assertIn("batch", [d.instance.name for d in self.agent.plan.changes if d.trade])
+        self.assertEqual([], self.history())
+        self.cycles(3)
+        self.assertEqual([TRADED] * 2, self.history())
+
+    def test_with_the_option_off_nothing_moves(self):
+        self.start(conf="trade = false\n")
+        self.cycles(20)
+        self.assertEqual([], self.history())
