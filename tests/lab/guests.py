@@ -27,8 +27,8 @@ class Guest:
     """A guest whose threads and RAM start on one node. Unless confined, it may then leave."""
 
     def __init__(self, host, fixture, node, work="idle", confined=False, **place):
-        """`place` may give `plug` (a command), `ram_mib`, `vcpus`, `disks`, an SR-IOV `function` and
-        the `shared` CPUs. With no node, the guest starts wherever the kernel or the agent puts it.
+        """`place` may give `plug` (a command), `ram_mib`, `vcpus`, `disks`, an SR-IOV `function`
+        and the `shared` CPUs. With no node, it starts wherever the kernel or the agent puts it.
         """
         self.host, self.node, self.work, self.confined = host, node, work, confined
         self.plug = place.get("plug", "ip link set {tap} master br0 up")

@@ -126,7 +126,7 @@ class RandomHostsTest(unittest.TestCase):
                 self.assertEqual(("floating", "move"), (instance.kind, decision.outcome.action))
                 self.assertGreaterEqual(after.a_m, decision.before.a_m - SLACK, seed)
                 won.append((after.score - decision.before.score) * instance.cpu_demand)
-            self.assertGreaterEqual(sum(won), 0.05 * len(won), seed)
+            self.assertGreaterEqual(sum(won), 0.1 * len(won), seed)
             traded += len(won)
         self.assertGreater(traded, 100)
 

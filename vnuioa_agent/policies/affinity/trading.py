@@ -22,7 +22,7 @@ ABOVE_MEAN = 0.07
 # No two guests have the very same demand, so with a limit of 100% a saturated host could not trade.
 HIGHEST_LOAD = 1.02
 # The kernel may undo a trade, so it must win this much more than a move that confines for good.
-COST_CPUS = 0.05
+COST_CPUS = 0.1
 
 
 def limit(snapshot: Snapshot, settings: Settings) -> float | None:
