@@ -102,16 +102,22 @@ class Host:
         """Now and then an emulated CPU loses its timer early in a boot. Then it boots again."""
         console = self.directory / "console"
 
-        def state():
-            if self.qemu.poll() is not None:
-                raise AssertionError(f"QEMU exited with status {self.qemu.returncode}")
-            if any(sign in console.read_bytes() for sign in STALL_SIGNS):
-                return "stalled"
-            return self._ssh("true").returncode == 0 and "up"
+        def comes_up():
+            # Some stalls leave no sign on the console.
+            deadline = time.monotonic() + BOOT_TIMEOUT_S
+            while time.monotonic() < deadline:
+                if self.qemu.poll() is not None:
+                    raise AssertionError(f"QEMU exited with status {self.qemu.returncode}")
+                if any(sign in console.read_bytes() for sign in STALL_SIGNS):
+                    return False
+                if self._ssh("true").returncode == 0:
+                    return True
+                time.sleep(1)
+            return False
 
         try:
             for _ in range(BOOT_ATTEMPTS):
-                if wait_for("the lab host to boot", state, BOOT_TIMEOUT_S) == "up":
+                if comes_up():
                     return
                 print("The lab host stalled as it booted", file=sys.stderr)
                 self.stop()
