@@ -166,4 +166,4 @@ class FullHostTest(LabTestCase):
             self.assertEqual(cpu_on[node], vcpu["last_cpu"])
             self.assertGreaterEqual(guest.ram_share(node), 0.95)
             self.assert_ran_throughout(guest, pids[guest])
-        self.note(f"a minute after its release, {web.ram_share(NIC_NODE):.1%} on the NIC's node")
+        self.note(f"12 cycles after its release, {web.ram_share(NIC_NODE):.1%} on the NIC's node")
