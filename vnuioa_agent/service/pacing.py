@@ -7,7 +7,7 @@ from vnuioa_agent.model.move import Status, Trigger
 from vnuioa_agent.model.plan import Action, Decision, Plan
 from vnuioa_agent.model.room import Room
 from vnuioa_agent.model.settings import Settings
-from vnuioa_agent.policies.affinity.draft import nodes_entered, nodes_left
+from vnuioa_agent.policies.affinity.draft import needed_for
 from vnuioa_agent.policies.affinity.rules import gains_enough
 
 _DAY_S = 24 * 3600
@@ -57,17 +57,14 @@ class Pacer:
 
 def whole_trades(waiting: list[Decision], settings: Settings) -> list[Decision]:
     """Return the trades, less those that make room for a guest that is not yet due to move."""
-    trades = [d for d in waiting if d.trade]
-    wanted: set[int] = set()
-    serving = [
-        d for d in trades if gains_enough(d.outcome.locality.score - d.before.score, settings)
-    ]
-    idle = [d for d in trades if d not in serving]
-    while serving:
-        wanted.update(*(nodes_entered(d.outcome) for d in serving))
-        serving = [d for d in idle if wanted & nodes_left(d.outcome)]
-        idle = [d for d in idle if d not in serving]
-    return [d for d in trades if d not in idle]
+    trades = {d.instance.uuid: d for d in waiting if d.trade}
+    gaining = {
+        uuid
+        for uuid, d in trades.items()
+        if gains_enough(d.outcome.locality.score - d.before.score, settings)
+    }
+    needed = needed_for(gaining, {uuid: d.outcome for uuid, d in trades.items()})
+    return [d for uuid, d in trades.items() if uuid in needed]
 
 
 def next_changes(waiting: list[Decision], room: Room, moves_left: int) -> list[Decision]:

@@ -1,6 +1,7 @@
 """A plan in the making: the outcome chosen for each guest so far, and the room that is left."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from vnuioa_agent.model.plan import Action, Outcome
 from vnuioa_agent.model.room import EPSILON, Room
@@ -8,6 +9,8 @@ from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Snapshot
 from vnuioa_agent.policies.affinity import rules
 from vnuioa_agent.policies.guest import Guest
+
+_Key = TypeVar("_Key")
 
 
 class Draft:
@@ -67,12 +70,7 @@ class Draft:
         """Return the unpaid moves that only hold each other in place."""
         changes = self.changes()
         idle = {g for g in unpaid if g in changes and not self.relieved_by(changes[g])}
-        serving = changes.keys() - idle
-        wanted: set[int] = set()
-        while serving:
-            wanted.update(*(nodes_entered(changes[guest]) for guest in serving))
-            serving = {guest for guest in idle if wanted & nodes_left(changes[guest])}
-            idle -= serving
+        idle -= needed_for(changes.keys() - idle, changes)
         return [guest for guest in unpaid if guest in idle]
 
     def _hold_arrivals_to_rule_2(self) -> None:
@@ -85,6 +83,16 @@ class Draft:
             for n in outcome.memory_nodes:
                 min_free_mib[n] = self.settings.keep_free * self.snapshot.nodes[n].memory_mib
         self.room.max_load, self.room.min_free_mib = max_load, min_free_mib
+
+
+def needed_for(ends: set[_Key], moves: Mapping[_Key, Outcome]) -> set[_Key]:
+    """Return the moves in `ends`, and those that make room for them, even at a remove."""
+    needed, newest = set(ends), ends
+    while newest:
+        wanted = {n for key in newest for n in nodes_entered(moves[key])}
+        newest = {key for key in moves.keys() - needed if wanted & nodes_left(moves[key])}
+        needed |= newest
+    return needed
 
 
 def nodes_entered(outcome: Outcome) -> set[int]:
