@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import statistics
 import unittest
+from unittest import mock
 
 from tests.hosts import guest, host, random_host
 from tests.unit.simulated import ALL_CPUS, NIC_CPUS, PINNED, SLOW_COPY, TRAFFIC, SimulatedTestCase
@@ -11,6 +12,7 @@ from vnuioa_agent.model.plan import History
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Kind
 from vnuioa_agent.policies import POLICIES
+from vnuioa_agent.privsep.guests import GuestControl
 from vnuioa_agent.state.switches import Switches
 
 SLACK = 1e-6
@@ -196,6 +198,26 @@ class AgentTest(SimulatedTestCase):
         self.trade()
         Switches(self.tree.root, self.host.clock).pause()
         self.cycles(TRIAL_CYCLES + 2)
+        self.assertEqual((ALL_CPUS, ALL_CPUS), self.cpusets())
+
+    def test_a_cpu_that_goes_offline_as_the_trial_ends_does_not_keep_them_confined(self):
+        self.trade()
+        self.cycles(TRIAL_CYCLES - 1)
+        self.tree.write("sys/devices/system/cpu/present", "0-15")
+        for online in ("0,2-15", "0,3-15", "0,2-15", "0-15"):
+            self.tree.write("sys/devices/system/cpu/online", online)
+            self.cycles(1)
+        self.assertEqual(NIC_CPUS, self.tree.cpuset(self.web))
+        self.cycles(1)
+        self.assertEqual((ALL_CPUS, ALL_CPUS), self.cpusets())
+
+    def test_a_release_that_fails_is_tried_until_it_works_and_is_reported_once(self):
+        self.trade()
+        with mock.patch.object(GuestControl, "release", side_effect=OSError("busy")):
+            self.cycles(TRIAL_CYCLES + 6)
+        self.assertEqual((NIC_CPUS, FAR_CPUS), self.cpusets())
+        self.assertEqual(["done"] * 2 + ["skipped"] * 2, [each.status for each in self.results])
+        self.cycles(1)
         self.assertEqual((ALL_CPUS, ALL_CPUS), self.cpusets())
 
     def test_after_a_crash_the_next_agent_lets_them_out(self):

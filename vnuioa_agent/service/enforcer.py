@@ -53,6 +53,7 @@ class Enforcer:
     def __post_init__(self) -> None:
         self._changed: set[str] = set()
         self._ended: set[str] = set()
+        self._traded: set[str] = set()
         for entry in self.journal.found.values():
             age_s = max(0, self.clock.epoch_s() - entry.epoch_s)
             if entry.status:
@@ -105,7 +106,7 @@ class Enforcer:
         self._changed = self.upkeep.run(sample, remedies, unsampled) if guests_known else set()
         if self.gate.stance is Stance.OBSERVE:
             return
-        trading = self.watch.trading()
+        self._traded &= self.journal.confined().keys()
         for move, reason in self.watch.harmful(snapshot, self.applier.copying()):
             instance = next(i for i in snapshot.instances if i.uuid == move.instance.uuid)
             self._remedy(remedies.undo(instance, move, reason), Trigger.UNDO, remedies)
@@ -114,14 +115,14 @@ class Enforcer:
         starved.sort(key=lambda i: -(i.cpu_wait or 0) * i.cpu_demand)
         for instance in starved[: self.applier.caps.moves_per_cycle]:
             if decision := remedies.more_cpus(instance):
-                if instance.uuid in trading:
+                if instance.uuid in self._traded:
                     decision = remedies.decide(instance, decision.reason)
                 self._remedy(decision, Trigger.STARVED, remedies)
-        passed = trading - self.watch.trading() - self._changed
+        passed = self._traded - self.watch.trading() - self._changed
         for instance in snapshot.instances:
             if instance.uuid in passed and instance.confined_to:
                 # The trend is not told: the guest stays with its memory, and so does its load.
-                self.applier.start(remedies.decide(instance, _TRADE_ENDED), Trigger.UPKEEP)
+                self.upkeep.release(remedies.decide(instance, _TRADE_ENDED))
                 self._changed.add(instance.uuid)
 
     def enforce(self, sample: Sample, planned_from: Snapshot, plan: Plan) -> None:
@@ -209,6 +210,10 @@ class Enforcer:
         if started := self.applier.start(decision, trigger):
             self.trend.shift(decision.outcome.added_load)
             self.boots.arrivals.forget(decision.instance.uuid)
+            if decision.trade:
+                self._traded.add(decision.instance.uuid)
+            else:
+                self._traded.discard(decision.instance.uuid)
         return started
 
     def _ground(self, sample: Sample) -> Ground:

@@ -9,7 +9,7 @@ from vnuioa_agent.applier.pins import Pins
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.model.errors import Error, one_line
 from vnuioa_agent.model.move import Status, Trigger
-from vnuioa_agent.model.plan import Action
+from vnuioa_agent.model.plan import Action, Decision
 from vnuioa_agent.model.snapshot import Instance, Kind
 from vnuioa_agent.sampler.host import Sample
 from vnuioa_agent.service.gate import Gate, Stance
@@ -61,6 +61,12 @@ class Upkeep:
                 elif self._refit(domain, instance, written, remedies):
                     changed.add(uuid)
         return changed
+
+    def release(self, decision: Decision) -> None:
+        """Carry out a release that is asked for in each cycle. A failure is reported only once."""
+        instance = decision.instance
+        if instance.uuid in self._stuck or not self.applier.start(decision, Trigger.UPKEEP):
+            self.let_out(instance.uuid, instance.name, decision.reason)
 
     def let_out(self, uuid: str, name: str, reason: str | None) -> None:
         """Release a guest. Given a reason, this is logged and journalled."""
