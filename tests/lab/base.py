@@ -24,7 +24,11 @@ locality_interval = 1
 [oslo_messaging_notifications]
 driver = log
 """
-
+# Each cycle logs every guest's locality, which would crowd out what happened.
+RECENT_LOG = r"""
+log=/var/log/vnuioa.log
+{ grep -v host.locality $log | tail -n 20; tail -n 1 $log; } | cut -c -600
+"""
 
 ONE_FUNCTION = """
 ip link set sriov up
@@ -105,7 +109,7 @@ class LabTestCase(unittest.TestCase):
         try:
             return wait_for(what, probe, timeout_s)
         except AssertionError as error:
-            error.add_note(self.host.run("tail -n 20 /var/log/vnuioa.log | cut -c -600"))
+            error.add_note(self.host.run(RECENT_LOG))
             raise
 
     def notifications(self, event_type, host=None):
