@@ -93,6 +93,9 @@ class Guest:
         summary = self.host.run(f"cat {self.directory}/ping")
         return map(int, re.search(r"(\d+) packets transmitted, (\d+) received", summary).groups())
 
+    def packets_sent(self):
+        return int(self.host.run(f"cat /sys/class/net/{self.tap}/statistics/rx_packets"))
+
     def console(self):
         return self.host.run(f"cat {self.directory}/console.log")
 

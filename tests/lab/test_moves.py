@@ -152,6 +152,8 @@ class FullHostTest(LabTestCase):
         web.start_traffic()
         pids = {guest: guest.view()["pid"] for guest in (web, batch)}
         self.assertGreaterEqual(web.ram_share(TWO_HOPS_AWAY), 0.9)
+        self.wait_for("the traffic", web.packets_sent)
+        self.assertEqual(0, batch.packets_sent())
 
         # Emulation makes the delay of a vCPU that shares its CPU with its own I/O erratic.
         self.start_agent("enforce", "[moves]\ntrial = 15\nharmful_wait = 0.5\n")

@@ -1,7 +1,9 @@
-/* A polled driver for legacy virtio-net that answers ICMP echo requests, whatever their address. */
+/* A polled driver for legacy virtio-net that answers ICMP echo requests to its MAC, for any IP. */
 #include "virtio.h"
 
 #define BUFFER_BYTES 2048
+#define MAC_BYTES 6
+#define MAC_REGISTER 20
 #define VIRTIO_HEADER_BYTES 10
 #define VIRTIO_NET_PCI_ID 0x10001AF4
 
@@ -9,6 +11,7 @@ enum { RECEIVE, TRANSMIT };
 
 static struct queue queues[2];
 static uint8_t buffers[2][RING_SIZE][BUFFER_BYTES];
+static uint8_t mac[MAC_BYTES];
 static uint16_t device;
 
 static void offer(int which, uint16_t id, uint32_t length)
@@ -23,6 +26,8 @@ void net_start(void)
 {
     if (!(device = virtio_start(VIRTIO_NET_PCI_ID, queues, 2)))
         return;
+    for (int i = 0; i < MAC_BYTES; i++)
+        mac[i] = port_read(uint8_t, device + MAC_REGISTER + i);
     for (int id = 0; id < RING_SIZE; id++)
         offer(RECEIVE, id, BUFFER_BYTES);
     virtio_notify(device, RECEIVE);
@@ -42,9 +47,13 @@ static int make_reply(uint8_t *frame)
 {
     uint8_t *ip = frame + 14, *icmp = ip + 20;
 
+    /* A bridge floods the first requests, and sends the rest to whoever answered last. */
+    for (int i = 0; i < MAC_BYTES; i++)
+        if (frame[i] != mac[i])
+            return 0;
     if (frame[12] != 0x08 || frame[13] != 0x00 || ip[9] != 1 || icmp[0] != 8)
         return 0;
-    exchange(frame, frame + 6, 6);
+    exchange(frame, frame + MAC_BYTES, MAC_BYTES);
     exchange(ip + 12, ip + 16, 4);
     icmp[0] = 0;
     uint32_t checksum = (icmp[2] << 8 | icmp[3]) + (8 << 8);
