@@ -162,8 +162,10 @@ class SurveyCommand(DocumentCommand):
         on_figure(
             f"{runs} runs a round, for about {least} and at most {most}. Ctrl-C loses only one run."
         )
-        endings = (signal.SIGTERM, signal.SIGHUP)
-        handlers = {n: signal.signal(n, signal.default_int_handler) for n in endings}
+        endings = {signal.SIGTERM, signal.SIGHUP}
+        ignored = {n for n in endings if signal.getsignal(n) is signal.SIG_IGN}  # As by nohup.
+        handlers = {n: signal.signal(n, signal.default_int_handler) for n in endings - ignored}
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, ignored)  # Or iperf3 would catch them.
         try:
             rounds.run(experiment, results, limits, on_figure)
         except KeyboardInterrupt:
@@ -176,4 +178,5 @@ class SurveyCommand(DocumentCommand):
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         results.save(path)

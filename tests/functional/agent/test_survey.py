@@ -1,6 +1,7 @@
 """`vnuioa survey`, with real iperf3 on loopback and real fio."""
 
 import json
+import os
 import signal
 import subprocess
 import time
@@ -28,12 +29,16 @@ class SurveyTest(support.TestCase):
         server = "--server", "127.0.0.1", "--port", port
         return "survey", "network", *self.common, *server, "--seconds", 1, "--rounds", 1
 
-    def test_the_network_is_measured_both_ways_saved_and_drawn(self):
-        port, chart = free_port(), self.directory / "chart.png"
+    def server(self):
+        port = free_port()
         command = f"iperf3 --server --bind 127.0.0.1 --port {port} --forceflush".split()
         server = self.enterContext(subprocess.Popen(command, stdout=subprocess.PIPE))
         self.addCleanup(server.kill)
         server.stdout.readline()
+        return port
+
+    def test_the_network_is_measured_both_ways_saved_and_drawn(self):
+        port, chart = self.server(), self.directory / "chart.png"
         code, out, err = self.vnuioa(*self.network(port), "--max-rounds", 1, "--chart", chart)
         self.assertEqual(0, code, err)
         self.assertRegex(err, r"^2 runs a round, for about 2 s.*\nround 1, send, node 0: .* Gbit/s")
@@ -53,21 +58,44 @@ class SurveyTest(support.TestCase):
         self.assertTrue(all("direct" in case for case in document["skipped"]))
         self.assertEqual([], list(self.scratch.iterdir()))
 
-    def test_an_interruption_keeps_what_had_finished(self):
-        command = [support.BIN / "vnuioa", *map(str, self.disk), "--rounds", "99"]
-        survey = subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    def started(self, *command):
+        """A command as a terminal starts it, though this test may run with signals ignored."""
+        process = subprocess.Popen(
+            ["env", "--default-signal", *map(str, command)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
         )
-        self.addCleanup(survey.kill)
-        for _ in range(3):
-            survey.stderr.readline()
-        time.sleep(0.1)
-        survey.send_signal(signal.SIGINT)
-        self.assertIn("Interrupted", survey.communicate()[0])
-        saved = json.loads(self.saved.read_text())
-        self.assertEqual((130, False), (survey.returncode, saved["finished"]))
-        self.assertIn("read buffered 4k", saved["figures"])
-        self.assertEqual([], list(self.scratch.iterdir()))
+        self.enterContext(process)
+        self.addCleanup(process.kill)
+        return process
+
+    def test_an_interruption_keeps_what_had_finished(self):
+        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+            with self.subTest(number.name):
+                self.saved.unlink(missing_ok=True)
+                survey = self.started(support.BIN / "vnuioa", *self.disk, "--rounds", 99)
+                for _ in range(3):
+                    survey.stderr.readline()
+                time.sleep(0.1)
+                survey.send_signal(number)
+                self.assertIn("Interrupted", survey.communicate(timeout=120)[0])
+                saved = json.loads(self.saved.read_text())
+                self.assertEqual((130, False), (survey.returncode, saved["finished"]))
+                self.assertIn("read buffered 4k", saved["figures"])
+                self.assertEqual([], list(self.scratch.iterdir()))
+
+    def test_under_nohup_it_outlives_its_terminal(self):
+        arguments = *self.network(self.server()), "--max-rounds", 1
+        survey = self.started("nohup", support.BIN / "vnuioa", *arguments)
+        survey.stderr.readline()
+        time.sleep(0.5)
+        os.killpg(survey.pid, signal.SIGHUP)  # A shell hangs up on the whole job, iperf3 too.
+        err = survey.communicate(timeout=120)[1]
+        self.assertEqual(0, survey.returncode, err)
+        self.assertTrue(json.loads(self.saved.read_text())["finished"])
 
     def test_it_writes_to_no_device_and_to_no_file_that_exists(self):
         precious = self.file("precious", "precious")
