@@ -74,6 +74,18 @@ class BootTest(SimulatedTestCase):
             kept.append(guest.resident_mib() == {SRIOV_NODE: 128})
         self.assertEqual([True, False], kept)
 
+    def test_a_guest_that_reboots_before_any_sample_keeps_its_node_for_two_minutes(self):
+        pinned = self.boot(SRIOV_NODE, "pinned", demand=0, vcpus=4, xml=PINNED.format(SRIOV_NODE))
+        self.running()
+        self.host.destroy(self.boot(None, demand=0.05, xml=FUNCTION))
+        pinned.cpu_demand, kept = 2.9, []
+        for cycles in (6, 13):
+            self.cycles(cycles)
+            guest = self.boot(None, demand=0.05, xml=FUNCTION)
+            kept.append(guest.resident_mib() == {SRIOV_NODE: 128})
+            self.host.destroy(guest)
+        self.assertEqual([True, False], kept)
+
     def test_an_sriov_guest_gets_its_functions_node_even_if_floating_guests_must_give_way(self):
         floating = self.boot(SRIOV_NODE, "floating", demand=2.9, vcpus=4)
         self.running()
