@@ -114,8 +114,11 @@ def kernel_extra_s(paths: list[Path]) -> tuple[float, list[str]]:
     return total, sorted(examples.keys() - extra.keys())
 
 
-def run_daemon(directory: Path, cycles: int) -> tuple[float, float]:
-    """Return the CPU seconds for each cycle, and the peak MiB, of the daemon and its helper."""
+def run_daemon(directory: Path, cycles: int) -> tuple[float, float, float]:
+    """Return the CPU seconds for each cycle, and the peak MiB, of the daemon and its helper.
+
+    Also return the median seconds that `vnuioa status` then takes.
+    """
     host = settled_host(directory / "root", GUESTS)
     domains = "".join(guest_xml(number).replace("kvm", "test") for number in range(GUESTS))
     (directory / "libvirt.xml").write_text(f"<node>{domains}</node>")
@@ -139,13 +142,26 @@ def run_daemon(directory: Path, cycles: int) -> tuple[float, float]:
                     used_s.append(sum(sum(process.cpu_times()[:4]) for process in processes))
                     peak_mib = max(peak_mib, memory_mib(daemon.pid, helpers))
                     host.run(INTERVAL_S)
+                status_s = statistics.median(time_status(conf) for _ in range(SAMPLES))
             finally:
                 daemon.kill()
             if trouble := re.findall(
                 r".* (?:WARNING|ERROR) .*|.*: move to .*", daemon.stdout.read()
             ):
                 raise SystemExit(f"The run does not count, as the daemon logged: {trouble[0]}")
-    return (used_s[-1] - used_s[WARM_CYCLES]) / cycles, peak_mib
+    return (used_s[-1] - used_s[WARM_CYCLES]) / cycles, peak_mib, status_s
+
+
+def time_status(conf: Path) -> float:
+    """Return the seconds that the running agent's status takes, with the command's own start."""
+    command = [str(Path(sys.executable).parent / "vnuioa"), "status", f"--config-file={conf}"]
+    start = time.monotonic()
+    shown = subprocess.check_output(command, text=True)
+    elapsed_s = time.monotonic() - start
+    # Only an agent that enforces has anything pending. Without one, the command samples by itself.
+    if "Pending" not in shown:
+        raise SystemExit("The run does not count, as the agent did not answer 'vnuioa status'")
+    return elapsed_s
 
 
 def memory_mib(daemon: int, helpers: list[psutil.Process]) -> float:
@@ -182,7 +198,7 @@ def main() -> None:
         extra_s, guessed = kernel_extra_s(paths)
         large_s = time_samples(directory / "large", 10 * GUESTS)[0]
         probe_ns, c_ns = probe_and_c_ns(directory)
-        cycle_s, rss_mib = run_daemon(directory, args.cycles)
+        cycle_s, rss_mib, status_s = run_daemon(directory, args.cycles)
     print(
         f"Measured on a generated host of {GUESTS} guests:\n"
         f"  a cycle of the daemon: {cycle_s * 1000:.1f} ms, and {extra_s * 1000:.1f} ms more "
@@ -190,6 +206,7 @@ def main() -> None:
         f"  a sample: {sample_s * 1000:.1f} ms; only reading its {len(paths)} files: "
         f"{bare_s * 1000:.1f} ms; with {10 * GUESTS} guests: {large_s * 1000:.1f} ms\n"
         f"  the peak memory of the daemon and its helper: {rss_mib:.0f} MiB\n"
+        f"  'vnuioa status': {status_s:.2f} s\n"
         f"Measured on this machine: the probe {probe_ns:.1f} ns, a chase in C {c_ns:.1f} ns"
     )
     if args.json:
@@ -199,6 +216,7 @@ def main() -> None:
             "sample_vs_bare": sample_s / bare_s,
             "growth_10x": large_s / sample_s,
             "probe_vs_c": probe_ns / c_ns,
+            "status_s": status_s,
         }
         print(json.dumps({key: round(value, 2) for key, value in figures.items()}))
 
