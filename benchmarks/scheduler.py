@@ -76,7 +76,8 @@ def main() -> None:
             floating = max(overhead(name, specs, (), 61) for name, specs in FLOATING.items())
             print("For a pinned guest, with NUMATopologyFilter:")
             numa = max(overhead(n, s, ["NUMATopologyFilter"], 9) for n, s in PINNED.items())
-            query_s, added_s = placement_cost.novas_query_s(databases, url, 41)
+            # One query varies by far more than we add, so it takes many pairs to see the cost.
+            query_s, added_s = placement_cost.novas_query_s(databases, url, 251)
             small_s = placement_cost.refresh_s(databases, HOSTS, 9)
             large_s = placement_cost.refresh_s(databases, 10 * HOSTS, 3)
     cache_mib = placement_cost.cache_mib(10 * HOSTS)
