@@ -28,7 +28,7 @@ class SurveyTest(LabTestCase):
         document = self.survey(f"disk --directory /mnt {DISK} {SHORT}")
         self.assertEqual(f"node {NVME_NODE}", document["near"])
         self.assertEqual({4}, set(map(len, document["figures"].values())))
-        self.assertEqual("noise", document["verdict"]["outcome"])
+        self.assertEqual("noise", document["verdict"]["outcome"], document["figures"])
 
         directory = Path(self.enterContext(tempfile.TemporaryDirectory()))
         (directory / "lab.json").write_text(self.host.run("cat /tmp/survey.json"))
@@ -49,7 +49,7 @@ class SurveyTest(LabTestCase):
         document = self.survey("network --server 192.0.2.1 --seconds 1 --rounds 2 --max-rounds 2")
         self.assertEqual(f"node {NIC_NODE}", document["near"])
         self.assertEqual([16, 16], list(map(len, document["figures"].values())))
-        self.assertEqual("noise", document["verdict"]["outcome"])
+        self.assertEqual("noise", document["verdict"]["outcome"], document["figures"])
 
     def test_slow_a_guest_is_released_and_placed_in_turn_and_ends_released(self):
         self.stop_balancing()
