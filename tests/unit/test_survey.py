@@ -43,6 +43,10 @@ class VerdictTest(support.TestCase):
         self.assertAlmostEqual(0.351, verdict.difference, delta=0.05)
         self.assertNotIn("another cause", verdict.text)
 
+    def test_a_chance_too_small_to_count_is_not_given_as_zero(self):
+        verdict = judge(surveyed(noisy({"c": 2}, 0.01), limits=(20, 20)))
+        self.assertIn("(p < 0.001)", verdict.text)
+
     def test_a_best_place_that_is_not_beside_the_device_is_pointed_out(self):
         results = surveyed(noisy({"c": 0.7}, 0.03), near="a", higher_is_better=False)
         self.assertRegex(judge(results).text, "c is .* better.*another cause")

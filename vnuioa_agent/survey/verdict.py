@@ -44,7 +44,8 @@ def judge(results: Results) -> Verdict:
     p_value = (as_large + 1) / (_SHUFFLES + 1)
     best, worst = places[totals.index(max(totals))], places[totals.index(min(totals))]
     difference = math.exp((max(totals) - min(totals)) / len(rounds)) - 1
-    found = f"{best} is {difference:.1%} better than {worst} (p = {p_value:.3f})"
+    chance = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+    found = f"{best} is {difference:.1%} better than {worst} ({chance})"
     if p_value > SIGNIFICANCE:
         outcome, text = "noise", f"No significant difference: {found}, which may be noise."
     elif difference < WORTHWHILE:
