@@ -131,6 +131,24 @@ class Host:
         self.qemu.terminate()
         self.qemu.wait()
 
+    @contextlib.contextmanager
+    def on_one_core(self):
+        """Keep QEMU's threads on one real core, so that the nodes are equally near its devices.
+
+        Direct I/O is a quarter slower from a CPU whose thread has another core than the disk's.
+        """
+        cores = os.sched_getaffinity(self.qemu.pid)
+        self._allow({min(cores)})
+        try:
+            yield
+        finally:
+            self._allow(cores)
+
+    def _allow(self, cores):
+        for thread in Path(f"/proc/{self.qemu.pid}/task").iterdir():
+            with contextlib.suppress(ProcessLookupError):  # Its I/O workers come and go.
+                os.sched_setaffinity(int(thread.name), cores)
+
     def run(self, script, stdin=b""):
         """Run a shell script as root on the host, and return its output."""
         done = self._ssh(f"sh -ec {shlex.quote(script)}", stdin=stdin)

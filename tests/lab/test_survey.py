@@ -1,6 +1,7 @@
 """`vnuioa survey` on the lab host, whose nodes are equally fast."""
 
 import json
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -8,24 +9,44 @@ from pathlib import Path
 from tests import support
 from tests.lab.base import LabTestCase
 from tests.lab.host import NIC_NODE, NVME_NODE
+from vnuioa_agent.survey.tools import place_name
 
 AWAY = 2
 SHORT = "--rounds 3 --max-rounds 3"
 DISK = "--size-mib 8 --seconds 0.5 --block-sizes 64k"
+# Stands first on the PATH, and notes the nodes that the real tool starts on.
+WATCHED_TOOL = """#!/bin/sh
+numactl --show >> /tmp/bindings
+exec /usr/bin/{tool} "$@"
+"""
 
 
 class SurveyTest(LabTestCase):
     def survey(self, arguments, after=""):
-        self.host.run("rm -f /tmp/survey.json")
+        self.host.run("rm -f /tmp/survey.json /tmp/bindings")
         command = f"/opt/vnuioa/bin/vnuioa survey {arguments} --output /tmp/survey.json -f json"
-        document = json.loads(self.host.run(f"{command} {after}"))
+        keeping_progress = "2> /tmp/progress || { cat /tmp/progress >&2; false; }"
+        output = self.host.run(f"PATH=/opt/watched:$PATH {command} {after} {keeping_progress}")
+        document = json.loads(output)
         self.note(f"survey {document['kind']}: {document['verdict']['text']}")
+        return document
+
+    def survey_of_nodes(self, tool, arguments):
+        """Equal nodes would also look alike to a survey that bound nothing, so check each run."""
+        self.host.put(f"/opt/watched/{tool}", WATCHED_TOOL.format(tool=tool))
+        self.host.run(f"chmod +x /opt/watched/{tool}")
+        with self.host.on_one_core():
+            document = self.survey(arguments)
+        named = re.findall(r"(?m)^round \d+, [^,]+, (.*?): ", self.host.run("cat /tmp/progress"))
+        bound = re.findall(r"nodebind: (.*) \nmembind: (.*) ", self.host.run("cat /tmp/bindings"))
+        self.assertTrue(named)
+        self.assertEqual(named, [place_name(*nodes) for nodes in bound])
         return document
 
     def test_slow_no_node_has_a_faster_disk_and_the_run_compares_with_this_machines(self):
         self.host.run("mkfs.ext4 -qF /dev/nvme0n1; mount /dev/nvme0n1 /mnt")
         self.addCleanup(self.host.run, "umount /mnt")
-        document = self.survey(f"disk --directory /mnt {DISK} {SHORT}")
+        document = self.survey_of_nodes("fio", f"disk --directory /mnt {DISK} {SHORT}")
         self.assertEqual(f"node {NVME_NODE}", document["near"])
         self.assertEqual({4}, set(map(len, document["figures"].values())))
         self.assertEqual("noise", document["verdict"]["outcome"], document["figures"])
@@ -46,7 +67,8 @@ class SurveyTest(LabTestCase):
         self.addCleanup(self.host.run, "ip address del 192.0.2.2/24 dev br0")
         # The server shares this host, so it must favour no node.
         self.background("iperf3-server", "-p CPUAffinity=0-7 ip netns exec outside iperf3 --server")
-        document = self.survey("network --server 192.0.2.1 --seconds 1 --rounds 2 --max-rounds 2")
+        arguments = "network --server 192.0.2.1 --seconds 1 --rounds 2 --max-rounds 2"
+        document = self.survey_of_nodes("iperf3", arguments)
         self.assertEqual(f"node {NIC_NODE}", document["near"])
         self.assertEqual([16, 16], list(map(len, document["figures"].values())))
         self.assertEqual("noise", document["verdict"]["outcome"], document["figures"])
