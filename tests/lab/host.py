@@ -99,7 +99,7 @@ class Host:
         self.qemu = subprocess.Popen(["setpriv", "--pdeathsig", "TERM", *self._qemu_command()])
 
     def wait_until_up(self):
-        """Now and then an emulated CPU loses its timer early in a boot. Then it boots again."""
+        """A boot that stalls under emulation is tried again."""
         console = self.directory / "console"
 
         def comes_up():
@@ -116,12 +116,13 @@ class Host:
             return False
 
         try:
-            for _ in range(BOOT_ATTEMPTS):
+            for attempt in range(BOOT_ATTEMPTS):
+                if attempt:
+                    print("The lab host stalled as it booted", file=sys.stderr)
+                    self.stop()
+                    self._power_on()
                 if comes_up():
                     return
-                print("The lab host stalled as it booted", file=sys.stderr)
-                self.stop()
-                self._power_on()
             raise AssertionError(f"the lab host stalled in {BOOT_ATTEMPTS} boots")
         except AssertionError as error:
             error.add_note(console.read_text(errors="replace")[-4000:])
@@ -187,10 +188,12 @@ class Host:
     def _qemu_command(self):
         cable = f"addr.type=unix,addr.path={(self.cabled_to or self).directory}/cable"
         # Software emulation always: nested KVM is not on every machine, and hangs on some.
+        # `eim` lets Linux use x2APIC. Through the memory-mapped APIC, about one boot in five loses
+        # the write that ends a timer interrupt, and that CPU takes no other.
         options = f"""
             -machine q35 -accel tcg,thread=multi -cpu max -nodefaults -display none
             -smp {NODES * CPUS_PER_NODE},sockets={NODES},cores={CPUS_PER_NODE} -m {NODES}G
-            -device intel-iommu,intremap=on,caching-mode=on
+            -device intel-iommu,intremap=on,caching-mode=on,eim=on
             -device virtio-blk-pci,drive=root -device virtio-rng-pci
             -netdev user,id=management,restrict=on,hostfwd=tcp:127.0.0.1:{self.port}-:22
             -device virtio-net-pci,netdev=management,mac=52:54:00:00:00:01,romfile=
