@@ -15,7 +15,8 @@ AWAY = 2
 SHORT = "--rounds 3 --max-rounds 3"
 DISK = "--size-mib 8 --seconds 0.5 --block-sizes 64k"
 # Stands first on the PATH, and notes the nodes that the real tool starts on.
-WATCHED_TOOL = """#!/bin/sh
+WATCHED_TOOL = """#!/bin/bash -e
+{first}
 numactl --show >> /tmp/bindings
 exec /usr/bin/{tool} "$@"
 """
@@ -31,9 +32,9 @@ class SurveyTest(LabTestCase):
         self.note(f"survey {document['kind']}: {document['verdict']['text']}")
         return document
 
-    def survey_of_nodes(self, tool, arguments):
+    def survey_of_nodes(self, tool, arguments, first=""):
         """Equal nodes would also look alike to a survey that bound nothing, so check each run."""
-        self.host.put(f"/opt/watched/{tool}", WATCHED_TOOL.format(tool=tool))
+        self.host.put(f"/opt/watched/{tool}", WATCHED_TOOL.format(tool=tool, first=first))
         self.host.run(f"chmod +x /opt/watched/{tool}")
         with self.host.on_one_core():
             document = self.survey(arguments)
@@ -67,8 +68,15 @@ class SurveyTest(LabTestCase):
         self.addCleanup(self.host.run, "ip address del 192.0.2.2/24 dev br0")
         # The server shares this host, so it must favour no node.
         self.background("iperf3-server", "-p CPUAffinity=0-7 ip netns exec outside iperf3 --server")
+        # So must the NICs' interrupts, which stay on each NIC's own node unless they are moved.
+        interrupts = self.host.run("cat /proc/interrupts")
+        queues = re.findall(r"(?m)^ *(\d+):.*virtio\d+-(?:in|out)put", interrupts)
+        files = [f"/proc/irq/{number}/smp_affinity_list" for number in queues]
+        were = zip(self.host.run(f"cat {' '.join(files)}").split(), files, strict=True)
+        self.addCleanup(self.host.run, "; ".join(f"echo {cpus} > {file}" for cpus, file in were))
+        scatter = "; ".join(f"echo $((RANDOM % 8)) > {file}" for file in files)
         arguments = "network --server 192.0.2.1 --seconds 1 --rounds 2 --max-rounds 2"
-        document = self.survey_of_nodes("iperf3", arguments)
+        document = self.survey_of_nodes("iperf3", arguments, first=scatter)
         self.assertEqual(f"node {NIC_NODE}", document["near"])
         self.assertEqual([16, 16], list(map(len, document["figures"].values())))
         self.assertEqual("noise", document["verdict"]["outcome"], document["figures"])
