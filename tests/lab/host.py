@@ -134,10 +134,7 @@ class Host:
 
     @contextlib.contextmanager
     def on_one_core(self):
-        """Keep QEMU's threads on one real core, so that the nodes are equally near its devices.
-
-        Direct I/O is a quarter slower from a CPU whose thread has another core than the disk's.
-        """
+        """Keep QEMU's threads on one real core, so that the nodes are equally near its devices."""
         cores = os.sched_getaffinity(self.qemu.pid)
         self._allow({min(cores)})
         try:
@@ -188,7 +185,7 @@ class Host:
     def _qemu_command(self):
         cable = f"addr.type=unix,addr.path={(self.cabled_to or self).directory}/cable"
         # Software emulation always: nested KVM is not on every machine, and hangs on some.
-        # `eim` lets Linux use x2APIC. Through the memory-mapped APIC, about one boot in five loses
+        # `eim` lets Linux use x2APIC. Through the memory-mapped APIC, some boots lose
         # the write that ends a timer interrupt, and that CPU takes no other.
         options = f"""
             -machine q35 -accel tcg,thread=multi -cpu max -nodefaults -display none
