@@ -6,6 +6,7 @@ import functools
 import socket
 import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import requests
 
@@ -14,6 +15,7 @@ from vnuioa_agent.model.report import provider_uuid
 from vnuioa_demo import placement
 
 HEADERS = {"X-Auth-Token": "admin", "OpenStack-API-Version": "placement 1.36"}
+_given_ports = set()
 
 
 @functools.cache
@@ -24,36 +26,35 @@ def application():
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Return a port that nothing listens on, and that this process has not been given before."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        if port not in _given_ports:
+            _given_ports.add(port)
+            return port
 
 
 class Placement:
-    """A service that can go down and come back on the same port. A process has one database."""
+    """A running, empty service, which can go down and come back on the same port."""
 
     def __init__(self, test):
-        self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
-        self.requests = []
+        self.port, self.requests = 0, []
         self._running = contextlib.ExitStack()
         test.addCleanup(self.stop)
+        self.start()
+        self._empty()
 
     def start(self):
         application()
-        self._running.enter_context(placement.serve(self._application, self.port))
-        return self
+        self.url = self._running.enter_context(placement.serve(self._application, self.port))
+        self.port = urlsplit(self.url).port
 
     def stop(self):
         self._running.close()
 
     def call(self, method, path, json=None):
         return requests.request(method, self.url + path, json=json, headers=HEADERS, timeout=60)
-
-    def empty(self):
-        """Delete what other tests have left."""
-        providers = self.call("GET", "/resource_providers").json()["resource_providers"]
-        for provider in sorted(providers, key=lambda p: not p["parent_provider_uuid"]):
-            self.call("DELETE", f"/resource_providers/{provider['uuid']}")
 
     def report(self, compute_uuid):
         response = self.call(
@@ -62,6 +63,15 @@ class Placement:
         inventories = response.json().get("inventories")
         totals = {name: inventory["total"] for name, inventory in (inventories or {}).items()}
         return report_format.decode(totals) if totals else None
+
+    def _empty(self):
+        """A process has one database, so delete what earlier tests have left in it."""
+        providers = self.call("GET", "/resource_providers").json()["resource_providers"]
+        for provider in sorted(providers, key=lambda p: not p["parent_provider_uuid"]):
+            self.call("DELETE", f"/resource_providers/{provider['uuid']}").raise_for_status()
+        for entry in self.call("GET", "/resource_classes").json()["resource_classes"]:
+            if entry["name"].startswith("CUSTOM_"):
+                self.call("DELETE", f"/resource_classes/{entry['name']}").raise_for_status()
 
     def _application(self, environ, start_response):
         self.requests.append((environ["REQUEST_METHOD"], environ["PATH_INFO"]))

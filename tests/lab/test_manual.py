@@ -28,8 +28,7 @@ class NewUserTest(LabTestCase):
 
     def test_slow_from_doctor_to_removal_that_leaves_no_trace(self):
         self.stop_balancing()
-        placement, compute_uuid = Placement(self).start(), str(uuid.uuid4())
-        placement.empty()
+        placement, compute_uuid = Placement(self), str(uuid.uuid4())
         placement.call("POST", "/resource_providers", {"name": "lab", "uuid": compute_uuid})
         self.host.forward(placement.port)
         self.host.put("/var/lib/nova/compute_id", compute_uuid)

@@ -25,7 +25,7 @@ def footprint(guest):
 
 class RemoteGuestTest(LabTestCase):
     def test_a_guest_under_traffic_is_moved_to_its_nic(self):
-        placement, compute_uuid = Placement(self).start(), str(uuid.uuid4())
+        placement, compute_uuid = Placement(self), str(uuid.uuid4())
         self.host.forward(placement.port)
         self.host.put("/var/lib/nova/compute_id", compute_uuid)
         guest = self.guest("floating", TWO_HOPS_AWAY)

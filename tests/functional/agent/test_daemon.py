@@ -49,7 +49,7 @@ class DaemonTest(ProgramTestCase):
         self.addCleanup(self.daemon.kill)
 
     def test_it_reports_survives_sighup_and_releases_its_guests_when_stopped(self):
-        placement, compute_uuid = Placement(self).start(), str(uuid.uuid4())
+        placement, compute_uuid = Placement(self), str(uuid.uuid4())
         self.tree.write("var/lib/nova/compute_id", compute_uuid)
         guest = self.boot(0)
         self.tree.write(f"sys/fs/cgroup/{guest.cgroup}/cpuset.cpus", "0-3")
@@ -124,7 +124,7 @@ class DaemonTest(ProgramTestCase):
         self.assertEqual(1, self.log.read_text().count("message bus"), self.log.read_text())
 
     def test_it_starts_with_libvirt_down_and_finds_it_later(self):
-        placement, compute_uuid = Placement(self).start(), str(uuid.uuid4())
+        placement, compute_uuid = Placement(self), str(uuid.uuid4())
         self.tree.write("var/lib/nova/compute_id", compute_uuid)
         self.boot(0)
         conf = self.conf("[DEFAULT]\nsample_interval = 0.1\n", "enforce", placement.url)

@@ -9,8 +9,7 @@ from tests.placement import Placement, free_port
 class DoctorTest(ProgramTestCase):
     def setUp(self):
         super().setUp()
-        self.placement = Placement(self).start()
-        self.placement.empty()
+        self.placement = Placement(self)
         identity = {"name": "host", "uuid": self.host.compute_uuid}
         self.placement.call("POST", "/resource_providers", identity)
         self.boot(0)

@@ -19,9 +19,7 @@ class OperatorTestCase(support.TestCase):
 
     def setUp(self):
         super().setUp()
-        self.placement = Placement(self).start()
-        self.placement.empty()
-        self.addCleanup(self.placement.empty)
+        self.placement = Placement(self)
         options = {"auth_type": "admin_token", "token": "admin", "endpoint": self.placement.url}
         openrc = {f"OS_{name.upper()}": value for name, value in options.items()}
         self.enterContext(mock.patch.dict(os.environ, openrc))
@@ -84,4 +82,3 @@ class PruneTest(OperatorTestCase):
         self.assert_refused(self.vnuioa("prune", "--os-cloud", "absent"), "absent", "clouds.yaml")
         self.placement.stop()
         self.assert_refused(self.vnuioa("prune"), self.placement.port)
-        self.placement.start()

@@ -20,7 +20,7 @@ COMPUTE_ID = "var/lib/nova/compute_id"
 class PlacementTest(SimulatedTestCase):
     def setUp(self):
         super().setUp()
-        self.placement = Placement(self).start()
+        self.placement = Placement(self)
         self.uuid = str(uuid.uuid4())
         self.tree.write(COMPUTE_ID, self.uuid)
 
