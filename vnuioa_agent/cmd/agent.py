@@ -18,7 +18,6 @@ from vnuioa_agent.conf.reload import Files, daemon_conf
 from vnuioa_agent.host.hypervisor import Libvirt
 from vnuioa_agent.host.pages import Libnuma
 from vnuioa_agent.model.errors import Error, one_line
-from vnuioa_agent.privsep import drop, helper
 from vnuioa_agent.privsep.guests import GuestControl
 from vnuioa_agent.service import local
 from vnuioa_agent.state.lock import lock_host
@@ -42,6 +41,8 @@ def main() -> int:
     conf = daemon_conf()
     log.set_defaults(default_log_levels=log.get_default_log_levels() + _QUIET_LIBRARIES)
     try:
+        from vnuioa_agent.privsep import drop, helper  # A plain install lacks their library.
+
         load.parse(conf, sys.argv[1:], project="vnuioa", version=version)
         log.setup(conf, "vnuioa")
         allow_many_open_files()
@@ -67,6 +68,9 @@ def main() -> int:
             from vnuioa_agent.service.daemon import Daemon
         agent = build_agent(conf, machine, Libvirt(conf.libvirt.connection_uri), control, Clock())
         operating.answer_operators(conf, agent, machine, control, socket)
+    except ModuleNotFoundError as error:
+        print(f"vnuioa-agent: {error}; install vnuioa with its 'agent' extra", file=sys.stderr)
+        return 1
     except (Error, OSError, log.LogConfigError) as error:
         print(f"vnuioa-agent: {one_line(error)}", file=sys.stderr)
         return 1
