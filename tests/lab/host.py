@@ -9,7 +9,6 @@ import contextlib
 import functools
 import os
 import shlex
-import socket
 import subprocess
 import sys
 import tempfile
@@ -18,6 +17,7 @@ import uuid
 from pathlib import Path
 
 from tests.lab import images
+from tests.placement import free_port
 
 NODES = 4
 CPUS_PER_NODE = 2
@@ -83,8 +83,7 @@ class Host:
         number = 2 if cabled_to else 1
         self.migration_mac = f"52:54:00:00:02:{number:02x}"
         self.migration_address = f"198.51.100.{number}"
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         with (directory / "nvme").open("wb") as disk:
             disk.truncate(64 << 20)
         if nvme_files:
