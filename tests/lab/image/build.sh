@@ -13,6 +13,7 @@ packages=(
     iproute2 iputils-ping numactl numad apparmor e2fsprogs openvswitch-switch
     libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-utils
     python3-venv python3-libvirt systemd-container iperf3 fio
+    ovn-central ovn-host podman crun docker.io
 )
 
 # The overlay goes in first, so that the kernel's package builds the small initrd that it asks for.
@@ -37,7 +38,9 @@ in_root systemctl --quiet enable systemd-networkd
 in_root systemctl --quiet mask systemd-networkd-wait-online libvirt-guests getty@tty1 \
     apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap \
     fstrim.timer
-in_root systemctl --quiet disable numad iperf3
+in_root systemctl --quiet disable numad iperf3 ovn-central ovn-host \
+    containerd docker.service docker.socket podman.service podman.socket podman-restart \
+    podman-auto-update.service podman-auto-update.timer
 
 # Installed here at native speed. Only vnuioa itself is installed under emulation.
 cp -r "$out/wheels" "$root/tmp/wheels"
@@ -47,7 +50,7 @@ rm -r "$root/tmp/wheels"
 
 cp "$root"/boot/vmlinuz-* "$out/vmlinuz"
 cp "$root"/boot/initrd.img-* "$out/initrd"
-mke2fs -q -t ext4 -d "$root" "$out/disk" 5G
+mke2fs -q -t ext4 -d "$root" "$out/disk" 8G
 
 # Emulating an SR-IOV NIC needs a newer QEMU than Debian 12 or Ubuntu 24.04 has.
 mmdebstrap --mode=root --variant=extract --include=qemu-system-x86 \
