@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import math
 import random
 import statistics
 
@@ -125,12 +126,13 @@ def _scores(snapshot: Snapshot, plan: Plan) -> Scores | None:
     if (bound := best_score(snapshot)) is None:
         return None
     decisions = plan.decisions
-    room, demands = Room.of(snapshot, SETTINGS), [d.instance.cpu_demand for d in decisions]
+    room, demand = Room.of(snapshot, SETTINGS), math.fsum(d.instance.cpu_demand for d in decisions)
     for decision in decisions:
         room.add(decision.outcome)
     return Scores(
-        before=statistics.fmean([d.before.score for d in decisions], demands),
-        planned=statistics.fmean([d.outcome.locality.score for d in decisions], demands),
+        before=math.fsum(d.before.score * d.instance.cpu_demand for d in decisions) / demand,
+        planned=math.fsum(d.outcome.locality.score * d.instance.cpu_demand for d in decisions)
+        / demand,
         bound=bound,
         within_limits=all(
             room.load[n] <= room.max_load[n] + _SLACK

@@ -27,7 +27,8 @@ class Demo(DocumentCommand):
         os.environ["no_proxy"] = "127.0.0.1"
         # The agents that only keep the score would each warn that they report nowhere.
         logging.getLogger("vnuioa_agent.cmd").setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             from vnuioa_demo import story
 
             return story.tell()

@@ -118,8 +118,7 @@ class LabTestCase(unittest.TestCase):
         try:
             return wait_for(what, probe, timeout_s)
         except AssertionError as error:
-            error.add_note(self.host.run(RECENT_LOG))
-            raise
+            raise AssertionError(f"{error}\n{self.host.run(RECENT_LOG)}") from error
 
     def notifications(self, event_type, host=None):
         found = re.findall(rf"notification\.{event_type} .*?(\{{.*\}})", self.log(host))

@@ -126,8 +126,8 @@ class Host:
                     return
             raise AssertionError(f"the lab host stalled in {BOOT_ATTEMPTS} boots")
         except AssertionError as error:
-            error.add_note(console.read_text(errors="replace")[-4000:])
-            raise
+            shown = console.read_text(errors="replace")[-4000:]
+            raise AssertionError(f"{error}\n{shown}") from error
 
     def stop(self):
         self.qemu.terminate()

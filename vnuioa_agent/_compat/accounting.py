@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, Self
+from typing import Any
 
 from vnuioa_agent._decide import boots
 from vnuioa_agent._decide.account import Account
@@ -13,6 +13,7 @@ from vnuioa_agent.applier._limits import HostLimits
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.conf import load
 from vnuioa_agent.conf._deciding import decide_options
+from vnuioa_agent.model._python import Self
 from vnuioa_agent.model._record import Record
 from vnuioa_agent.model.affinity import ByNode
 from vnuioa_agent.model.plan import Decision

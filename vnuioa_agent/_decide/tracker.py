@@ -4,9 +4,9 @@ import dataclasses
 import functools
 import statistics
 from collections.abc import Mapping
-from typing import Self
 
 from vnuioa_agent.model import fit
+from vnuioa_agent.model._python import Self
 from vnuioa_agent.model.affinity import ByNode, shares
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.snapshot import Instance, Snapshot

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -33,7 +33,9 @@ class LimitedCalls:
                 self._ended.wait(left_s)
             threading.Thread(target=self._call, args=(call, result, deadline), daemon=True).start()
             self._deadlines.append(deadline)
-        return result.result(deadline - time.monotonic())
+        if not wait([result], deadline - time.monotonic()).done:
+            raise TimeoutError
+        return result.result()
 
     def _call(self, call: Callable[[], _T], result: Future[_T], deadline: float) -> None:
         try:

@@ -6,9 +6,9 @@ import dataclasses
 import os
 import re
 from pathlib import Path
-from typing import Self
 
 from vnuioa_agent.host.files import read
+from vnuioa_agent.model._python import Self
 
 GONE = (FileNotFoundError, ProcessLookupError)
 

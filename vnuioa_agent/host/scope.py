@@ -4,9 +4,9 @@ import dataclasses
 import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Self
 
 from vnuioa_agent.host.domain import Domain
+from vnuioa_agent.model._python import Self
 from vnuioa_agent.model.snapshot import Kind
 
 

@@ -1,10 +1,10 @@
 """All that the agent remembers of one guest. Times are in seconds since the epoch."""
 
 import dataclasses
-import enum
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
+from vnuioa_agent.model._python import Self, StrEnum
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.move import Status, Trigger
 
@@ -20,7 +20,7 @@ _FIRST_LEASE_DELAY_S, _MAX_DOUBLINGS = 30, 5
 _LEASE_DELAY_DECAY_S = 1800
 
 
-class State(enum.StrEnum):
+class State(StrEnum):
     """docs/design/leases.md describes each one."""
 
     FREE = "free"

@@ -1,13 +1,14 @@
 """The two extra specs, which the scheduler reads from a flavor and the agent from a domain."""
 
-import enum
 from collections.abc import Mapping
+
+from vnuioa_agent.model._python import StrEnum
 
 WORKLOAD_SPEC = "vnuioa:workload"
 LOCALITY_SPEC = "vnuioa:locality"
 
 
-class Workload(enum.StrEnum):
+class Workload(StrEnum):
     """What matters to a guest: its NIC, its memory, or whichever its I/O rate shows."""
 
     IO = "io"
@@ -15,7 +16,7 @@ class Workload(enum.StrEnum):
     AUTO = "auto"
 
 
-class Demand(enum.StrEnum):
+class Demand(StrEnum):
     """How strongly a flavor asks for locality."""
 
     REQUIRED = "required"

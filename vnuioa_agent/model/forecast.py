@@ -2,13 +2,13 @@
 
 import collections
 import dataclasses
-import enum
 import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from vnuioa_agent.model import fit
 from vnuioa_agent.model._candidate import Candidate, Shape
+from vnuioa_agent.model._python import StrEnum
 from vnuioa_agent.model.affinity import ByNode, locality, shares
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.report import physnet_key
@@ -26,7 +26,7 @@ _CROWDING_COST = 0.1
 _LOAD_COST = 3.0
 
 
-class Shortfall(enum.StrEnum):
+class Shortfall(StrEnum):
     """Why a host cannot promise a guest the best locality that its hardware has."""
 
     NO_REPORT = "no report"

@@ -1,14 +1,14 @@
 """Why a move was made, and how it ended."""
 
 import dataclasses
-import enum
 from typing import Any
 
+from vnuioa_agent.model._python import StrEnum
 from vnuioa_agent.model.idlist import name_nodes
 from vnuioa_agent.model.plan import Action, Decision
 
 
-class Trigger(enum.StrEnum):
+class Trigger(StrEnum):
     """What asked for a change. docs/reference/notifications.md describes each one."""
 
     PLAN = "plan"
@@ -21,7 +21,7 @@ class Trigger(enum.StrEnum):
     SHORTFALL = "shortfall"
 
 
-class Status(enum.StrEnum):
+class Status(StrEnum):
     """docs/reference/notifications.md says what each one leaves behind."""
 
     DONE = "done"

@@ -1,10 +1,10 @@
 """What a policy is told about the recent past, and what it decides."""
 
 import dataclasses
-import enum
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from vnuioa_agent.model._python import StrEnum
 from vnuioa_agent.model.affinity import ByNode, Locality, locality, shares
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.flavor import Workload
@@ -12,7 +12,7 @@ from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Instance, Snapshot
 
 
-class Action(enum.StrEnum):
+class Action(StrEnum):
     """A move confines a guest to some nodes. A release lets it use them all again."""
 
     STAY = "stay"

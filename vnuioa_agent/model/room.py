@@ -1,8 +1,8 @@
 """The load and free memory of each node as moves add up, and the limits on both."""
 
 import dataclasses
-from typing import Self
 
+from vnuioa_agent.model._python import Self
 from vnuioa_agent.model.affinity import ByNode
 from vnuioa_agent.model.plan import Outcome
 from vnuioa_agent.model.settings import Settings

@@ -1,15 +1,15 @@
 """One host at one moment: all that a policy may know about it."""
 
 import dataclasses
-import enum
 from collections.abc import Collection, Mapping
 
+from vnuioa_agent.model._python import StrEnum
 from vnuioa_agent.model.affinity import ByNode
 from vnuioa_agent.model.flavor import Workload
 from vnuioa_agent.model.topology import Latency
 
 
-class Kind(enum.StrEnum):
+class Kind(StrEnum):
     """What may be moved: all of a floating guest, the vCPUs of a passthrough one, else nothing."""
 
     FLOATING = "floating"

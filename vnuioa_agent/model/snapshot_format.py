@@ -2,11 +2,11 @@
 
 import collections
 import dataclasses
-import enum
 import json
 from collections.abc import Collection
 from typing import Any, NoReturn, TypeVar
 
+from vnuioa_agent.model._python import StrEnum
 from vnuioa_agent.model.affinity import shares
 from vnuioa_agent.model.errors import BadInput, one_line
 from vnuioa_agent.model.flavor import Workload
@@ -19,7 +19,7 @@ MAX_INSTANCES = 10_000
 _MAX_NUMBER = 1e12
 
 _T = TypeVar("_T")
-_E = TypeVar("_E", bound=enum.StrEnum)
+_E = TypeVar("_E", bound=StrEnum)
 
 
 def as_json(snapshot: Snapshot) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """One action as the journal records it."""
 
 import dataclasses
-from typing import Self
 
+from vnuioa_agent.model._python import Self
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.move import Status, Trigger
 from vnuioa_agent.model.plan import Action, Decision

@@ -19,6 +19,7 @@ from vnuioa_agent.model.move import Status, Trigger
 from vnuioa_agent.model.plan import Action
 from vnuioa_agent.outage import Outage
 from vnuioa_agent.state import _format1
+from vnuioa_agent.state._damage import shows_damage
 from vnuioa_agent.state._records import Records
 from vnuioa_agent.state.entry import Entry
 
@@ -226,9 +227,7 @@ class Journal:
     def _give_up(self, error: Exception) -> bool:
         """Close the file and, if the error shows it to be damaged, set it aside and return true."""
         self.close()
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        damage = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-        if code not in damage and not isinstance(error, ValueError):
+        if not shows_damage(error):
             return False
         stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(self._clock.epoch_s()))
         aside = f"{self._path}.damaged-{stamp}"

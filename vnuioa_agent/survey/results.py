@@ -5,8 +5,9 @@ import json
 import os
 import tempfile
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+from vnuioa_agent.model._python import Self
 from vnuioa_agent.model.errors import BadInput, one_line
 
 FORMAT = 1

@@ -18,7 +18,8 @@ from vnuioa_demo.host import SimulatedClock
 
 
 def old(module, name):
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         return getattr(importlib.import_module(f"vnuioa_agent.{module}"), name)
 
 
@@ -113,7 +114,8 @@ class PartsTest(unittest.TestCase):
 class EnforcerTest(SimulatedTestCase):
     def setUp(self):
         super().setUp()
-        self.enterContext(warnings.catch_warnings(action="ignore"))
+        self.enterContext(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
         self.guest = self.boot(2, io=TRAFFIC)
 
     def own_applier(self):

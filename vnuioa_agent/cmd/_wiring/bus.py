@@ -13,11 +13,13 @@ from vnuioa_agent.model.errors import BadInput
 @contextlib.contextmanager
 def importing_oslo_messaging() -> Iterator[None]:
     """Have it use threads. Beside Nova it finds eventlet, and imports it with pages of warnings."""
-    with warnings.catch_warnings(action="ignore"):
-        from oslo_service import backend
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # The oslo.service of Nova 31 and earlier offers no choice, and a client needs none.
+        with contextlib.suppress(ImportError):
+            from oslo_service.backend import BackendType, register_backend_default_hook
 
-        with contextlib.suppress(backend.exceptions.BackendAlreadySelected):
-            backend.init_backend(backend.BackendType.THREADING)
+            register_backend_default_hook(lambda: BackendType.THREADING)
         yield
 
 

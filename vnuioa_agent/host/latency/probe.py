@@ -48,11 +48,11 @@ def probe(
 
 def _chase(evict_mib: int, cpu: int, nodes: list[int]) -> dict[int, float]:
     # taskset keeps even the interpreter's start off the CPUs that are not ours to use.
-    command = ["taskset", "--cpu-list", str(cpu), sys.executable, "-P", "-m", chase.__name__]
+    command = ["taskset", "--cpu-list", str(cpu), sys.executable, "-m", chase.__name__]
+    command += map(str, (evict_mib, cpu, *nodes))
     try:
-        done = subprocess.run(
-            [*command, *map(str, (evict_mib, cpu, *nodes))], capture_output=True, timeout=_TIMEOUT_S
-        )
+        # With -m, Python imports from the working directory, so that must be one of root's.
+        done = subprocess.run(command, cwd="/", capture_output=True, timeout=_TIMEOUT_S)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Error(f"the probe on CPU {cpu} did not run: {error}") from None
     if done.returncode:

@@ -121,6 +121,6 @@ def _raise_any(words: str, failures: Mapping[str, Exception]) -> None:
 
 def _move_json(entry: Entry) -> dict[str, Any]:
     fields = dataclasses.asdict(entry)
-    when = datetime.datetime.fromtimestamp(fields.pop("epoch_s"), datetime.UTC)
+    when = datetime.datetime.fromtimestamp(fields.pop("epoch_s"), datetime.timezone.utc)
     rounded = {k: round(v, 4) if isinstance(v, float) else v for k, v in fields.items()}
     return {"time": f"{when:%Y-%m-%dT%H:%M:%SZ}", **rounded, "status": entry.status or "open"}

@@ -94,7 +94,7 @@ class SurveyCommand(DocumentCommand):
 
     def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
         """Measure, and save after each figure."""
-        now, most = datetime.datetime.now(datetime.UTC), args.max_rounds or 3 * args.rounds
+        now, most = datetime.datetime.now(datetime.timezone.utc), args.max_rounds or 3 * args.rounds
         path = args.output or Path(f"survey-{self.kind}-{now:%Y%m%dT%H%M%S}.json")
         if most < args.rounds:
             raise BadInput(f"--max-rounds must be at least --rounds, which is {args.rounds}")

@@ -1,0 +1,18 @@
+"""Telling a damaged journal from one that cannot be used for now."""
+
+import re
+import sqlite3
+import sys
+
+_WRONG_SCHEMA = re.compile("no such |has no column|already exists|unsupported file format")
+
+
+def shows_damage(error: Exception) -> bool:
+    """Return whether the fault is in the file's content, not in the disk, a lock or a right."""
+    if isinstance(error, ValueError):
+        return True
+    if sys.version_info >= (3, 11):
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    # Python 3.10 gives no code. It raises the base class for a file that is no sound database.
+    return type(error) is sqlite3.DatabaseError or bool(_WRONG_SCHEMA.search(str(error)))
