@@ -6,19 +6,20 @@ from vnuioa_agent.model.errors import one_line
 
 
 class Outage:
-    """Whether one thing that we depend on is failing."""
+    """Whether one thing that we depend on is failing, and the last cause."""
 
     def __init__(self, log: logging.Logger, activity: str, meanwhile: str) -> None:
         self._log = log
         self._activity = activity
         self._meanwhile = meanwhile
         self.ongoing = False
+        self.cause = ""
 
     def failed(self, cause: object) -> None:
         """Note a failure. Only the first of a run is a warning."""
         level = logging.DEBUG if self.ongoing else logging.WARNING
-        self.ongoing = True
-        self._log.log(level, "%s failed; %s: %s", self._activity, self._meanwhile, one_line(cause))
+        self.ongoing, self.cause = True, one_line(cause)
+        self._log.log(level, "%s failed; %s: %s", self._activity, self._meanwhile, self.cause)
 
     def worked(self) -> None:
         """Note a success."""

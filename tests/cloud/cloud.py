@@ -6,7 +6,6 @@ import functools
 import getpass
 import json
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -18,17 +17,16 @@ from keystoneauth1 import adapter, identity, session
 from tests import support
 from tests.cloud import stubs
 from tests.cloud.processes import Processes
+from tests.cloud.rabbit import Rabbit
 from tests.placement import free_port
 from vnuioa_agent.model import report_format
 from vnuioa_agent.model.report import provider_uuid
 from vnuioa_agent.reporting.placement import Placement
 
 PASSWORD = "secret"
-RABBIT, NODE = "/usr/lib/rabbitmq/bin", "test@localhost"
-ERLANG = "+sbwt none -kernel inet_dist_use_interface {127,0,0,1}"
 REPORT_MAX_AGE_S = 24
 DATABASES = ("keystone", "placement", "nova_api", "nova_cell0", "nova")
-SERVICES = ("database", "epmd", "erlang", "bus", "keystone", "placement", "compute", "stubs")
+SERVICES = ("database", "keystone", "placement", "compute", "stubs")
 
 
 def ini(sections):
@@ -60,19 +58,17 @@ class Cloud:
         self.directory = directory
         self.ports = {name: free_port() for name in SERVICES}
         self.urls = {name: f"http://127.0.0.1:{port}" for name, port in self.ports.items()}
-        self.bus_url = f"rabbit://guest:guest@127.0.0.1:{self.ports['bus']}/"
         self.environment = {
             "PATH": f"{support.BIN}:/usr/sbin:/usr/bin:/bin",
             "HOME": str(directory),
             "LANG": "C.UTF-8",
             "PYTHONPATH": str(support.PROJECT),
             "PYTHONWARNINGS": "ignore",
-            "ERL_EPMD_ADDRESS": "127.0.0.1",
-            "ERL_EPMD_PORT": str(self.ports["epmd"]),
-            "RABBITMQ_CTL_ERL_ARGS": ERLANG,
             "OS_CLOUD": "test",
         }
         self.processes = Processes(directory, self.environment)
+        self.rabbit = Rabbit(self.processes)
+        self.bus_url, self.ports["bus"] = self.rabbit.url, self.rabbit.port
         self.session = session.Session(identity.Password(**self.credentials("admin")), timeout=120)
         self.placement = Placement(adapter.Adapter(self.session, service_type="placement"))
         self.computes = {}
@@ -220,11 +216,7 @@ class Cloud:
 
     def nova_listens(self):
         """Return whether each of Nova's services takes messages."""
-        listing = "list_queues", "--quiet", "name", "consumers"
-        queues = self.processes.run(
-            f"{RABBIT}/rabbitmqctl", "-n", NODE, *listing, check=False
-        ).stdout
-        heard = set(re.findall(r"^(\S+)\t[1-9]", queues, re.M))
+        heard = {name for name, consumers in self.rabbit.queues("consumers") if consumers != "0"}
         return heard >= {"conductor", "scheduler", *(f"compute.{name}" for name in self.computes)}
 
     def nova_manage(self, *arguments):
@@ -236,24 +228,7 @@ class Cloud:
 
     def _start_database_and_bus(self):
         directory, ports = self.directory, self.ports
-        (directory / "rabbit.conf").write_text(
-            f"listeners.tcp.1 = 127.0.0.1:{ports['bus']}\n"
-            "distribution.listener.interface = 127.0.0.1\n"
-        )
-        (directory / "plugins").write_text("[].\n")
-        self.processes.start("epmd", "epmd", "-port", ports["epmd"], "-address", "127.0.0.1")
-        self.processes.wait_for_port(ports["epmd"])
-        self.processes.start(
-            "bus",
-            f"{RABBIT}/rabbitmq-server",
-            RABBITMQ_NODENAME=NODE,
-            RABBITMQ_DIST_PORT=ports["erlang"],
-            RABBITMQ_CONFIG_FILE=directory / "rabbit.conf",
-            RABBITMQ_MNESIA_BASE=directory / "rabbit",
-            RABBITMQ_LOG_BASE=directory / "rabbit",
-            RABBITMQ_ENABLED_PLUGINS_FILE=directory / "plugins",
-            RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=ERLANG,
-        )
+        self.rabbit.start()
         own = "--no-defaults", f"--datadir={directory}/mariadb", f"--user={getpass.getuser()}"
         self.processes.run("mariadb-install-db", *own, "--auth-root-authentication-method=normal")
         self.processes.start(

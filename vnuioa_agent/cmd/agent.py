@@ -20,6 +20,7 @@ from vnuioa_agent.host.pages import Libnuma
 from vnuioa_agent.model.errors import Error, one_line
 from vnuioa_agent.privsep.guests import GuestControl
 from vnuioa_agent.service._api import unix_socket
+from vnuioa_agent.service._daemon.threads import EndedThreads
 from vnuioa_agent.state.lock import lock_host
 
 LOG = logging.getLogger(__name__)
@@ -38,7 +39,8 @@ def main() -> int:
     """Run until told to stop."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there is something to reload.
     version = importlib.metadata.version("vnuioa")
-    conf = daemon_conf()
+    conf, threads = daemon_conf(), EndedThreads()
+    threads.watch()
     log.set_defaults(default_log_levels=log.get_default_log_levels() + _QUIET_LIBRARIES)
     try:
         from vnuioa_agent.privsep import drop, helper  # A plain install lacks their library.
@@ -67,7 +69,7 @@ def main() -> int:
             from vnuioa_agent.cmd._wiring.agent import build_agent
             from vnuioa_agent.service._daemon.service import Daemon
         agent = build_agent(conf, machine, Libvirt(conf.libvirt.connection_uri), control, Clock())
-        servers.answer_operators(conf, agent, machine, control, socket)
+        servers.answer_operators(conf, agent, machine, control, socket, threads)
     except ModuleNotFoundError as error:
         print(f"vnuioa-agent: {error}; install vnuioa with its 'agent' extra", file=sys.stderr)
         return 1
@@ -81,4 +83,4 @@ def main() -> int:
     if helper.died():
         LOG.error("The privileged helper has ended, so the agent must be started again")
         return 1
-    return 0
+    return 1 if threads.causes else 0

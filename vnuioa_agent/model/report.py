@@ -79,6 +79,8 @@ class Report:
     nics: tuple[ReportedNic, ...]
     vcpus: int | None
     guests: GuestSummary = GuestSummary()
+    paused: bool = False
+    paused_until: int | None = None
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

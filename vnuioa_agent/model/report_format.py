@@ -46,6 +46,8 @@ def encode(report: Report) -> dict[str, int]:
         "TIME": report.timestamp - _EPOCH,
         "ENFORCING": report.enforcing,
         "VCPUS": report.vcpus,
+        "PAUSED": report.paused or None,
+        "PAUSED_UNTIL": report.paused_until and report.paused_until - _EPOCH,
     }
     for name, mean in dataclasses.asdict(report.guests).items():
         values[name.upper()] = None if mean is None else mean * _PER_MILLE
@@ -123,6 +125,8 @@ def _decode(values: Mapping[str, int]) -> Report:
             if f"NIC{slot}_NODE" in values
         ),
         vcpus=values.get("VCPUS"),
+        paused=bool(values.get("PAUSED")),
+        paused_until=values["PAUSED_UNTIL"] + _EPOCH if "PAUSED_UNTIL" in values else None,
         guests=GuestSummary(
             **{name: values[name.upper()] / _PER_MILLE for name in means if name.upper() in values}
         ),

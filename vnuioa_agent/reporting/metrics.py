@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from vnuioa_agent.model.errors import Unavailable, one_line
 from vnuioa_agent.model.move import MoveResult, Status, Trigger
 
-_DEPENDENCIES = ("libvirt", "placement", "bus", "journal", "cycle", "release")
+_DEPENDENCIES = ("libvirt", "placement", "bus", "journal", "cycle", "release", "rpc", "thread")
 _STATES = ("enforcing", "paused", "observing")
 
 

@@ -107,8 +107,10 @@ class Agent:
             )
         view, decided = self._shown
         records, waited_s = enforcer.context.records.all, enforcer.lease_watch.waited_s
+        pause = enforcer.gate.pause()
         return dataclasses.replace(
             view,
+            pause=pause.as_json() if pause else None,
             agent=enforcer.gate.state(),
             overloaded=self._overloads.nodes,
             failing=failing,
@@ -214,7 +216,7 @@ class Agent:
         self._shortfalls = dict(decided.shortfalls)
 
     def _report(self, sample: Sample, decided: Decided, plan: Plan) -> Report:
-        nodes = decided.account.nodes
+        nodes, pause = decided.account.nodes, self.enforcer.gate.pause()
         return Report(
             timestamp=int(time.time()),
             enforcing=not self._libvirt.ongoing and self.enforcer.enforcing(),
@@ -226,4 +228,6 @@ class Agent:
             ),
             vcpus=None if self._libvirt.ongoing else sample.nova_vcpus,
             guests=GuestSummary.of(decision.before for decision in plan.decisions),
+            paused=pause is not None,
+            paused_until=pause.until if pause else None,
         )

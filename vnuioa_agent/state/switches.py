@@ -1,12 +1,14 @@
-"""The operator's `pause` and `release`, as empty files.
+"""The operator's `pause` and `release`, as files.
 
 They need neither the daemon nor the journal, and so work when either is in trouble.
 """
 
 import contextlib
+import math
 from pathlib import Path
 
 from vnuioa_agent.clock import Clock
+from vnuioa_agent.state._pause import Pause, read_pause, write_pause
 
 # Long enough to look into a problem. The lists in `[guests]` keep a guest out for good.
 RELEASE_LASTS_S = 3600
@@ -19,17 +21,30 @@ class Switches:
         self._directory = directory
         self._clock = clock
 
-    def pause(self) -> None:
-        """Stop moves until `resume`."""
-        self._set("paused")
+    def pause(self, reason: str = "", seconds: float | None = None) -> None:
+        """Stop moves for so long, or until `resume`. A longer pause that is in force stays."""
+        until = None if seconds is None else math.ceil(self._clock.epoch_s() + seconds)
+        earlier = self.pause_in_force()
+        if earlier is None or not earlier.outlasts(until):
+            reason = reason or (earlier.reason if earlier else "")
+            write_pause(self._directory / "paused", Pause(reason, until))
 
     def paused(self) -> bool:
         """Return whether moves are stopped."""
-        return (self._directory / "paused").exists()
+        return self.pause_in_force() is not None
+
+    def pause_in_force(self) -> Pause | None:
+        """Return the pause, unless there is none or it has ended."""
+        pause = read_pause(self._directory / "paused")
+        return pause if pause and pause.outlasts(self._clock.epoch_s()) else None
 
     def keep_out(self, uuid: str) -> None:
         """Keep the agent from confining a released guest again for a while."""
-        self._set(f"released-{uuid}")
+        path = self._directory / f"released-{uuid}"
+        self._directory.mkdir(parents=True, exist_ok=True)
+        # Root writes here in the daemon's directory, so it must not follow a link.
+        path.unlink(missing_ok=True)
+        path.touch(exist_ok=False)
 
     def is_kept_out(self, uuid: str) -> bool:
         """Return whether the operator has released a guest lately."""
@@ -49,9 +64,3 @@ class Switches:
         """End a pause, and hand back the released guests."""
         for path in (self._directory / "paused", *self._directory.glob("released-*")):
             path.unlink(missing_ok=True)
-
-    def _set(self, name: str) -> None:
-        """Root writes here in the daemon's directory, so it must not follow a link."""
-        self._directory.mkdir(parents=True, exist_ok=True)
-        (self._directory / name).unlink(missing_ok=True)
-        (self._directory / name).touch(exist_ok=False)

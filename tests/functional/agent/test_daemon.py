@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 import unittest
 import uuid
@@ -20,6 +21,16 @@ from tests.unit.simulated import SimulatedTestCase
 from vnuioa_demo.agent import configuration
 from vnuioa_demo.guest import nova_xml
 
+FAULTY = """
+import os, pkgutil, sys
+from vnuioa_agent.cmd import agent
+(owner, _, name), fault = sys.argv.pop(1).rpartition("."), sys.argv.pop(1)
+owner = pkgutil.resolve_name(owner)
+sound = getattr(owner, name)
+setattr(owner, name, lambda *args: sys.exit() if os.path.exists(fault) else sound(*args))
+sys.exit(agent.main())
+"""
+
 
 class ProgramTestCase(SimulatedTestCase):
     def conf(self, more="", mode="observe", placement_url=None):
@@ -30,7 +41,7 @@ class ProgramTestCase(SimulatedTestCase):
         return self.file(f"{text}[libvirt]\nconnection_uri = test://{node}\n{more}", "vnuioa.conf")
 
 
-class DaemonTest(ProgramTestCase):
+class DaemonTestCase(ProgramTestCase):
     def wait_for(self, probe):
         deadline = time.monotonic() + 120
         while not (result := probe()):
@@ -40,15 +51,17 @@ class DaemonTest(ProgramTestCase):
             self.host.run(0.05)
         return result
 
-    def launch(self, conf, **environment):
+    def launch(self, conf, program=(support.BIN / "vnuioa-agent",), **environment):
         self.log = self.file("", "log")
         with self.log.open("w") as log:
-            command = [support.BIN / "vnuioa-agent", "--config-file", conf]
+            command = [*program, "--config-file", conf]
             self.daemon = self.enterContext(
                 subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **environment})
             )
         self.addCleanup(self.daemon.kill)
 
+
+class DaemonTest(DaemonTestCase):
     def test_it_reports_survives_sighup_and_releases_its_guests_when_stopped(self):
         placement, compute_uuid = Placement(self), str(uuid.uuid4())
         self.tree.write("var/lib/nova/compute_id", compute_uuid)
@@ -137,6 +150,38 @@ class DaemonTest(ProgramTestCase):
         self.daemon.terminate()
         self.assertEqual(0, self.daemon.wait(60))
         self.assertEqual(1, self.log.read_text().count("message bus"), self.log.read_text())
+
+    def launch_with_fault(self, target, conf):
+        """Run the daemon with a method that ends its thread once the file `fault` exists."""
+        self.launch(conf, [sys.executable, "-c", FAULTY, target, self.directory / "fault"])
+        self.wait_for(lambda: "is starting" in self.log.read_text())
+
+    def test_a_thread_that_ends_shows_in_the_log_doctor_and_the_metrics(self):
+        port = free_port()
+        more = f"[metrics]\nenabled = true\nbind_port = {port}\n[DEFAULT]\nsample_interval = 0.1\n"
+        conf = self.conf(f"{more}[reporting]\nlocality_interval = 0.1")
+        self.launch_with_fault("oslo_messaging.Notifier.info", conf)
+
+        def metric(value):
+            text = requests.get(f"http://127.0.0.1:{port}", timeout=60).text
+            return f'vnuioa_dependency_failing{{dependency="thread"}} {value}' in text
+
+        self.wait_for(lambda: metric(0))
+        self.file("", "fault")
+        self.wait_for(lambda: metric(1))
+        self.assertIn("The thread 'notifications' has ended", self.log.read_text())
+        checks = json.loads(self.vnuioa("doctor", "--config-file", conf, "-f", "json")[1])["checks"]
+        self.assertIn("a thread has ended (notifications: SystemExit", checks[-1]["details"])
+
+    def test_the_end_of_the_watch_on_leases_ends_the_agent_and_releases_its_guests(self):
+        guest = self.boot(0)
+        self.confine(guest, "0-3")
+        conf = self.conf("[DEFAULT]\nsample_interval = 0.1\n", "enforce")
+        self.launch_with_fault("vnuioa_agent.service._control.watch.LeaseWatch.check", conf)
+        self.wait_for((self.tree.root / "var/lib/vnuioa/journal.db").exists)
+        self.file("", "fault")
+        self.assertEqual(1, self.daemon.wait(60))
+        self.assertEqual([], self.lease(guest))
 
     def test_it_starts_with_libvirt_down_and_finds_it_later(self):
         placement, compute_uuid = Placement(self), str(uuid.uuid4())

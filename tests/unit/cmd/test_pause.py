@@ -1,10 +1,13 @@
 """`vnuioa pause`, `resume` and `release`, beside a running agent and with none."""
 
+import datetime
+import errno
 import json
 from unittest import mock
 
 from tests import support
 from tests.unit.simulated import ALL_CPUS, NIC_CPUS, PINNED, SLOW_COPY, TRAFFIC, SimulatedTestCase
+from vnuioa_agent.cmd._commands.times import duration_s, seconds_until
 
 
 class PauseTest(SimulatedTestCase):
@@ -24,6 +27,72 @@ class PauseTest(SimulatedTestCase):
         self.assertEqual(0, self.command("resume")[0])
         self.cycles(3)
         self.assertEqual({0: 128}, remote.resident_mib())
+
+    def test_it_ends_by_itself_and_status_gives_its_reason_and_its_end(self):
+        guest = self.boot(2, io=TRAFFIC)
+        self.start()
+        until = self.document("pause", "--for", "10 min", "--reason", "ticket\x1b 7")["until"]
+        self.answer()
+        self.cycles(50)
+        self.assert_untouched(guest, 2)
+        self.assertEqual(
+            {"reason": "ticket\x1b 7", "until": until}, self.document("status")["pause"]
+        )
+        self.assertIn(f"is paused until {until} (ticket 7).", self.command("status")[1])
+        self.cycles(15)
+        self.assertEqual({0: 128}, guest.resident_mib())
+        self.assertIsNone(self.document("status")["pause"])
+
+    def test_a_later_pause_lengthens_it_but_never_shortens_it(self):
+        self.start()
+        first = self.document("pause", "--for", "2h", "--reason", "incident")
+        self.assertEqual(first, self.document("pause", "--for", "1h", "--reason", "patching"))
+        self.assertLess(first["until"], self.document("pause", "--for", "1d")["until"])
+        endless = {"paused": True, "reason": "incident"}
+        self.assertEqual(endless, self.document("pause"))
+        self.assertEqual(endless, self.document("pause", "--until", "18:00"))
+
+    def test_a_file_that_is_empty_damaged_or_newer_is_a_pause_with_no_end(self):
+        self.start()
+        for text in (
+            *("", "{", "[]", '{"format": 2, "reason": "", "until": 1}'),
+            *(f'{{"format": 1, "reason": "", "until": {end}}}' for end in ('"x"', "NaN", "1e99")),
+        ):
+            with self.subTest(text):
+                self.tree.write("var/lib/vnuioa/paused", text)
+                self.assertEqual("paused", self.agent.enforcer.gate.state())
+
+    def test_a_full_disk_costs_only_the_reason_and_the_end(self):
+        self.start()
+        with mock.patch("os.write", side_effect=OSError(errno.ENOSPC, "full")):
+            self.assertIn("until 'vnuioa resume'", self.command("pause", "--for", "1h")[1])
+        self.assertEqual("paused", self.agent.enforcer.gate.state())
+
+    def test_an_end_or_a_reason_that_cannot_be_kept_is_refused(self):
+        self.start()
+        for arguments, words in (
+            *((("--for", text), "not a duration") for text in ("2", "", "1h30", "5ms", "1 month")),
+            (("--for", "0s"), "must be ahead"),
+            (("--for", "60w"), "366 days"),
+            (("--until", "2020-01-01 08:00"), "has passed"),
+            (("--until", "tea"), "not a time"),
+            (("--for", "1h", "--until", "18:00"), "not allowed"),
+            (("--reason", "x" * 501), "500"),
+        ):
+            with self.subTest(arguments):
+                self.assert_refused(self.command("pause", *arguments), words)
+        self.assertEqual("enforcing", self.agent.enforcer.gate.state())
+
+    def test_times_are_taken_as_people_type_them(self):
+        for text, seconds in (("90s", 90), ("1H30M", 5400), (" 2 days ", 172800), ("1.5hrs", 5400)):
+            self.assertEqual(seconds, duration_s(text))
+        soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=23)
+        local = soon.astimezone()
+        for text in (
+            *(f"{soon:%Y-%m-%dT%H:%M:%S}Z", f"{soon:%H:%M} utc", f"{local:%Y-%m-%d %H:%M}"),
+            f"{local.hour}:{local:%M}",
+        ):
+            self.assertAlmostEqual(23 * 3600, seconds_until(text), delta=600, msg=text)
 
     def test_it_ends_a_copy_after_the_batch_in_hand(self):
         guest, move = self.boot(2, io=TRAFFIC), self.host.move

@@ -43,4 +43,11 @@ def heading(document: Mapping[str, Any]) -> str:
         return f"{document['host']}: no agent is running, so this is a short sample of its own."
     failing = f" Failing: {', '.join(document['failing'])}." if document["failing"] else ""
     age = f"Measured {document['age_s']:.0f} s ago."
-    return f"{document['host']}: the agent is {document['agent']}. {age}{failing}"
+    state = document["agent"] + pause(document.get("pause") or {})
+    return f"{document['host']}: the agent is {state}. {age}{failing}"
+
+
+def pause(fields: Mapping[str, Any]) -> str:
+    """Return what follows the word "paused": the end and the reason, where it has them."""
+    until = f" until {fields['until']}" if "until" in fields else ""
+    return until + (f" ({one_line(fields['reason'])})" if "reason" in fields else "")

@@ -27,6 +27,7 @@ def transport(make: Callable[..., Any], conf: cfg.ConfigOpts, url: str | None = 
     """Call one of oslo.messaging's makers of transports. This connects to nothing."""
     import oslo_messaging
 
+    _use_random_queue_names(conf)
     try:
         return make(conf, url)
     except (oslo_messaging.MessagingException, cfg.Error, ValueError) as error:
@@ -43,3 +44,19 @@ def rpc_transport(conf: cfg.ConfigOpts) -> Any:
     if not (location and location.location.is_user_controlled and conf.transport_url):
         return None
     return transport(oslo_messaging.get_rpc_transport, conf)
+
+
+def _use_random_queue_names(conf: cfg.ConfigOpts) -> None:
+    """Turn off the queue manager, which kolla-ansible turns on in nova.conf.
+
+    It names a process's own queues after its host and program, so commands that run together
+    would take each other's answers. It also needs a lock directory, which is Nova's. No other
+    process sees the difference.
+    """
+    import oslo_messaging.opts
+
+    group = "oslo_messaging_rabbit"
+    for option in dict(oslo_messaging.opts.list_opts())[group]:
+        if option.name == "use_queue_manager":  # Older releases lack it.
+            conf.register_opt(option, group)
+            conf.set_override(option.name, False, group)

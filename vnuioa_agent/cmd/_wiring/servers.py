@@ -1,5 +1,6 @@
 """The daemon's servers, on its socket, the bus and HTTP, and the reload of its options."""
 
+import dataclasses
 import logging
 from collections.abc import Callable
 
@@ -12,10 +13,13 @@ from vnuioa_agent.conf.reload import Files
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import Error, one_line
 from vnuioa_agent.model.move import MoveResult
+from vnuioa_agent.outage import Outage
 from vnuioa_agent.privsep.guests import GuestControl
 from vnuioa_agent.reporting.identity import find_compute_uuid
 from vnuioa_agent.service._api import rpc, unix_socket
 from vnuioa_agent.service._api.methods import Api
+from vnuioa_agent.service._api.view import View
+from vnuioa_agent.service._daemon.threads import EndedThreads
 from vnuioa_agent.service.agent import Agent
 
 LOG = logging.getLogger(__name__)
@@ -27,12 +31,22 @@ def answer_operators(
     machine: Machine,
     control: GuestControl,
     socket: unix_socket.Server,
+    threads: EndedThreads | None = None,
 ) -> None:
     """Start answering on the socket and, as the options say, on the bus and over HTTP."""
-    api = Api(machine, control, agent.enforcer.switches, agent.view)
+    listening: Outage | None = None
+
+    def view() -> View:
+        causes = {"rpc": listening.cause} if listening and listening.ongoing else {}
+        if threads and threads.causes:
+            causes["thread"] = "; ".join(f"{name}: {why}" for name, why in threads.causes.items())
+        seen = agent.view()
+        return dataclasses.replace(seen, failing=(*seen.failing, *causes), causes=causes)
+
+    api = Api(machine, control, agent.enforcer.switches, view)
     socket.answer_with(api)
     if conf.rpc.enabled and (transport := bus.rpc_transport(conf)):
-        rpc.serve(transport, api, _names(conf, machine), agent.notifications.bus)
+        listening = rpc.serve(transport, api, _names(conf, machine), agent.notifications.bus)
     if conf.metrics.enabled:
         _serve_metrics(conf, agent, api)
 

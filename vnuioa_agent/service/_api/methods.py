@@ -10,7 +10,7 @@ from typing import Any
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.host.process import GONE
-from vnuioa_agent.model.errors import Error, NotFound, one_line
+from vnuioa_agent.model.errors import BadInput, Error, NotFound, one_line
 from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.naming import Named, uuid_named
 from vnuioa_agent.privsep.guests import GuestControl, NotAGuest
@@ -21,6 +21,9 @@ from vnuioa_agent.state.journal import read_entries
 from vnuioa_agent.state.switches import Switches
 
 LOG = logging.getLogger(__name__)
+
+_MAX_REASON = 500
+_MAX_PAUSE_DAYS = 366
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,10 +60,17 @@ class Api:
             entries = [entry for entry in entries if entry.uuid == uuid]
         return {"moves": list(map(_move_json, entries))}
 
-    def pause(self) -> dict[str, Any]:
-        """Stop placing and moving guests."""
-        self.switches.pause()
-        return {"paused": True}
+    def pause(self, reason: str = "", seconds: float | None = None) -> dict[str, Any]:
+        """Stop placing and moving guests, for so long or until `resume`."""
+        if not isinstance(reason, str) or len(reason) > _MAX_REASON:
+            raise BadInput(f"a pause's reason is text of at most {_MAX_REASON} characters")
+        if seconds is not None and not (
+            isinstance(seconds, int | float) and 0 < seconds <= _MAX_PAUSE_DAYS * 86400
+        ):
+            raise BadInput(f"a pause's end must be ahead, by at most {_MAX_PAUSE_DAYS} days")
+        self.switches.pause(reason, seconds)
+        pause = self.switches.pause_in_force()
+        return {"paused": True, **(pause.as_json() if pause else {})}
 
     def resume(self) -> dict[str, Any]:
         """End a pause, and hand back the released guests."""

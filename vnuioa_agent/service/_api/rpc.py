@@ -18,7 +18,9 @@ from vnuioa_agent.service._api.unix_socket import METHODS
 LOG = logging.getLogger(__name__)
 
 # Raise the minor version with each new method or argument.
-VERSION = "1.0"
+VERSION = "1.1"
+# A call asks for the oldest version that has its arguments, so that older agents answer too.
+_FIRST_VERSION, _NEWER_ARGUMENTS = "1.0", {"reason", "seconds"}
 # The exchange is fixed, so that a controller's nova.conf reaches the agents.
 TOPIC = EXCHANGE = "vnuioa"
 _RETRY_S = 30
@@ -41,44 +43,78 @@ class _Endpoint:
         return oslo_messaging.expected_exceptions(Error, OSError)(call)
 
 
-def serve(transport: Any, api: object, names: Sequence[Callable[[], str]], bus: Outage) -> None:
-    """Listen under each name, once it is known. A dead bus holds up only a thread of its own."""
+def serve(transport: Any, api: object, names: Sequence[Callable[[], str]], bus: Outage) -> Outage:
+    """Listen under each name, once it is known. A dead bus holds up only a thread of its own.
+
+    Return what tells of any other failure to listen, such as options that the library refuses.
+    """
+    listening = Outage(LOG, "Listening for commands", "trying again")
 
     def listen() -> None:
         heard = set()
         for find in names:
-            while True:
-                try:
-                    if (name := find()) not in heard:
-                        target = oslo_messaging.Target(EXCHANGE, TOPIC, server=name)
-                        oslo_messaging.get_rpc_server(transport, target, [_Endpoint(api)]).start()
-                        bus.worked()
-                        LOG.info("Answering on the message bus as %s", one_line(name))
-                        heard.add(name)
-                    break
-                except (Error, OSError, oslo_messaging.MessagingException) as error:
-                    LOG.debug("Not listening on the message bus yet: %s", one_line(error))
+            while (name := _found(find)) is None or not (name in heard or start(name)):
                 time.sleep(_RETRY_S)
+            heard.add(name)
+
+    def start(name: str) -> bool:
+        try:
+            target = oslo_messaging.Target(EXCHANGE, TOPIC, server=name)
+            oslo_messaging.get_rpc_server(transport, target, [_Endpoint(api)]).start()
+        except Exception as error:
+            listening.failed(error)
+            return False
+        bus.worked()
+        listening.worked()
+        LOG.info("Answering on the message bus as %s", one_line(name))
+        return True
 
     threading.Thread(target=listen, name="rpc", daemon=True).start()
+    return listening
+
+
+def _found(find: Callable[[], str]) -> str | None:
+    try:
+        return find()
+    except (Error, OSError) as error:
+        LOG.debug("One of this host's names is not known yet: %s", one_line(error))
+        return None
 
 
 def call(
     transport: Any, hosts: Sequence[str], method: str, args: Mapping[str, object], timeout_s: float
 ) -> dict[str, Any]:
-    """Return each host's document, or else an Error. A request expires with its timeout."""
-    target = oslo_messaging.Target(EXCHANGE, TOPIC, version=VERSION)
+    """Return each host's document, or else an Error. A request expires with its timeout.
+
+    An agent that is too old for some arguments is asked again without them, and its document
+    lists them under `ignored`.
+    """
+    target = oslo_messaging.Target(EXCHANGE, TOPIC)
     client = oslo_messaging.get_rpc_client(transport, target, timeout=timeout_s, retry=0)
+    newer = sorted(args.keys() & _NEWER_ARGUMENTS)
+
+    def negotiated(host: str) -> object:
+        try:
+            version = VERSION if newer else _FIRST_VERSION
+            return client.prepare(server=host, version=version).call({}, method, **args)
+        except oslo_messaging.RemoteError as error:
+            if error.exc_type != "UnsupportedVersion":
+                raise
+        older = {name: value for name, value in args.items() if name not in newer}
+        answer = client.prepare(server=host, version=_FIRST_VERSION).call({}, method, **older)
+        return {**answer, "ignored": newer}
 
     def ask(host: str) -> object:
         try:
-            return client.prepare(server=host).call({}, method, **args)
+            return negotiated(host)
         except oslo_messaging.RemoteError as error:
             return (NotFound if error.exc_type == "NotFound" else Error)(error.value)
         except oslo_messaging.MessagingTimeout:
             return Silent(f"no answer in {timeout_s:g} s")
         except (oslo_messaging.MessagingException, OSError) as error:
             return Silent(one_line(error))
+        except RuntimeError as error:  # The library refuses some options only as it connects.
+            return Error(one_line(error))
 
     # The library tries to connect for ever, and this pool's threads do not hold up the exit.
     pool = multiprocessing.pool.ThreadPool(min(_CALLS_AT_ONCE, len(hosts)))
@@ -99,7 +135,5 @@ def call(
 
 
 class _Quiet(Outage):
-    cause = ""
-
     def failed(self, cause: object) -> None:
         self.ongoing, self.cause = True, one_line(cause, 160)

@@ -17,7 +17,8 @@ class View:
     """Other threads read this while the cycle goes on. `agent` is None if no agent made it.
 
     `snapshot` is the lasting state behind `plan`, and `failing` names what does not answer.
-    `guests` and `nodes` have further fields of the status, by UUID and by node.
+    `causes` says why for some of those, and `pause` has a pause's reason and end. `guests` and
+    `nodes` have further fields of the status, by UUID and by node.
     """
 
     host: str
@@ -31,6 +32,8 @@ class View:
     failing: tuple[str, ...] = ()
     guests: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     nodes: Mapping[int, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    causes: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    pause: Mapping[str, str] | None = None
 
     def heading(self) -> dict[str, Any]:
         """Return the fields that say whose figures these are, and how old."""
@@ -39,6 +42,8 @@ class View:
             "agent": self.agent,
             "age_s": round(max(0, time.time() - self.sampled_epoch_s), 1),
             "failing": list(self.failing),
+            "causes": dict(self.causes),
+            "pause": self.pause,
         }
 
     def status(self) -> dict[str, Any]:

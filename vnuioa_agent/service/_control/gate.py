@@ -4,6 +4,8 @@ import enum
 import logging
 from collections.abc import Callable
 
+from vnuioa_agent.model.errors import one_line
+from vnuioa_agent.state._pause import Pause
 from vnuioa_agent.state.switches import Switches
 
 LOG = logging.getLogger(__name__)
@@ -40,7 +42,10 @@ class Gate:
             stance, level = Stance.OBSERVE, logging.WARNING
             news = "Only observing: numad is running, and would undo our moves. Stop it to enforce"
         elif pause := self._pause():
-            stance, (level, news) = Stance.PAUSED, pause
+            stance, level = Stance.PAUSED, logging.INFO
+            end = pause.as_json().get("until", "'vnuioa resume'")
+            news = f"Paused: no guest is placed or moved until {end}"
+            news += f" ({one_line(pause.reason)})" if pause.reason else ""
         else:
             stance, level, news = Stance.ENFORCE, logging.INFO, "Enforcing"
         if stance is not self._told:
@@ -54,15 +59,16 @@ class Gate:
             return "observing"
         return "paused" if self._pause() else "enforcing"
 
+    def pause(self) -> Pause | None:
+        """Return the pause, if that is all that keeps the agent from enforcing."""
+        return None if self.stance is Stance.OBSERVE else self._pause()
+
     def allows_moves(self) -> bool:
         """Return whether a move may start or go on. A pause counts at once, between cycles too."""
         return self.stance is Stance.ENFORCE and not self._pause()
 
-    def _pause(self) -> tuple[int, str] | None:
-        """Return what to log of a pause, if there is one."""
+    def _pause(self) -> Pause | None:
         try:
-            if not self._switches.paused():
-                return None
+            return self._switches.pause_in_force()
         except OSError as error:
-            return logging.WARNING, f"Paused, as the operator's switch cannot be read: {error}"
-        return logging.INFO, "Paused: no guest is placed or moved until 'vnuioa resume'"
+            return Pause(f"the operator's switch cannot be read: {error}")

@@ -64,7 +64,7 @@ class Daemon(service.Service):
         """Start the tasks. Their threads must not keep the process from ending, so are daemons."""
         cycle, *others = self._agent.tasks()
         for task in (cycle._replace(run=lambda: self._cycle(cycle.run)), *others):
-            threading.Thread(target=self._repeat, args=(task,), name=task.name, daemon=True).start()
+            threading.Thread(target=self._run, args=(task,), name=task.name, daemon=True).start()
 
     def stop(self, graceful: bool = False) -> None:
         """End any copy after its current batch, and release the guests."""
@@ -73,6 +73,13 @@ class Daemon(service.Service):
             self._agent.stop()
         finally:
             super().stop(graceful)
+
+    def _run(self, task: Task) -> None:
+        """Leases are not safe without every task, so the end of one ends the agent."""
+        try:
+            self._repeat(task)
+        finally:
+            self._agent.clock.stopping.set()
 
     def _repeat(self, task: Task) -> None:
         clock = self._agent.clock

@@ -12,6 +12,7 @@ from oslo_config import cfg
 
 from vnuioa_agent.cmd._commands.doctor.cpus import lack_of_cpus
 from vnuioa_agent.cmd._commands.doctor.cpusets import Obstacle, find_obstacle
+from vnuioa_agent.cmd._output import labels
 from vnuioa_agent.cmd._wiring.machine import scope_of
 from vnuioa_agent.cmd._wiring.placement import agents_placement
 from vnuioa_agent.conf._nova_layout import find_layout
@@ -324,13 +325,18 @@ def _some(names: list[str]) -> str:
 
 def _troubles(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Yield each thing that is wrong in an agent's status, with its fix."""
-    failing = status["failing"]
-    if unreachable := [name for name in failing if name not in ("cycle", "release")]:
+    failing, causes = status["failing"], status.get("causes", {})
+    if unreachable := [name for name in failing if name not in ("cycle", "release", *causes)]:
         yield f"it cannot reach: {', '.join(unreachable)}", _READ_LOG
     if "cycle" in failing:
         yield "its cycle fails, so its figures are old", _READ_LOG
     if "release" in failing:
         yield "it cannot release some guest", "Its log says which. Try: vnuioa release INSTANCE"
+    if "rpc" in causes:
+        details = f"it takes no command from the message bus: {causes['rpc']}"
+        yield details, "Correct [oslo_messaging_rabbit], and restart the agent"
+    if "thread" in causes:
+        yield f"a thread has ended ({causes['thread']})", "systemctl restart vnuioa-agent"
     for n, node in status["nodes"].items():
         if (mib := node.get("bound_shortfall_mib") or 0) > 0:
             details = f"node {n} lacks {mib:.0f} MiB that guests bound to it have yet to touch"
@@ -338,4 +344,4 @@ def _troubles(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             fix = "Migrate a guest off that node, before the kernel kills a bound one"
             yield f"{details}: {one_line(cause)}" if cause else details, fix
     if status["agent"] == "paused":
-        yield "it is paused", "vnuioa resume"
+        yield f"it is paused{labels.pause(status.get('pause') or {})}", "vnuioa resume"
