@@ -19,7 +19,8 @@ from vnuioa_agent.model.topology import Latency, Topology
 class Machine:
     """`guest_nics`, if given, stand in for tracing each virtual port to its NICs.
 
-    `physnet_links` pairs each physnet with a bridge or link that Neutron or Nova gives it.
+    `physnet_links` pairs each physnet with a bridge or link that Neutron or Nova gives it, and
+    `tunnel_ip` is where Neutron's Open vSwitch agent ends its tunnels.
     """
 
     root: Path = Path("/")
@@ -32,6 +33,7 @@ class Machine:
     netlink: Netlink = dataclasses.field(default_factory=Netlink)
     scope: Scope = dataclasses.field(default_factory=Scope)
     reader: Protected | None = None
+    tunnel_ip: str = ""
 
     @functools.cached_property
     def protected(self) -> Protected:

@@ -8,7 +8,9 @@ from vnuioa_agent.host import libvirt_files
 from vnuioa_agent.host.cpus import NovaCpus
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.paths import dpdk, ovsdb
+from vnuioa_agent.host.paths._openflow import read_networks
 from vnuioa_agent.host.process import Process
+from vnuioa_agent.model.errors import Unavailable, one_line
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +36,12 @@ class Protected:
     def switch(self) -> ovsdb.Switch:
         """Return Open vSwitch's wiring, or raise Unavailable."""
         return ovsdb.read_switch(self._root)
+
+    def ovn_networks(self, bridge: str) -> dict[int, frozenset[int]]:
+        """Return the networks of each port number on OVN's bridge, or raise Unavailable."""
+        if "/" in bridge:
+            raise Unavailable(f"{one_line(bridge)} is not the name of a bridge")
+        return read_networks((self._root / ovsdb.SOCKET).with_name(f"{bridge}.mgmt"))
 
     def polled_cpus(self, other_config: Mapping[str, str]) -> frozenset[int]:
         """Return the CPUs that Open vSwitch polls on, given its settings."""

@@ -61,7 +61,13 @@ class Wiring:
         self._topology = topology
         guest_links = {name for domain in domains for name in domain.interfaces}
         self._network = Network(
-            machine.root, topology, switch, machine.netlink, machine.physnet_links, guest_links
+            machine.root,
+            topology,
+            switch,
+            machine.netlink,
+            machine.physnet_links,
+            guest_links,
+            machine.tunnel_ip,
         )
         self._storage = Storage(
             machine.root, topology.nodes, self._network.toward, machine.protected.resolve

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from vnuioa_agent.host._partition import read_limits
 from vnuioa_agent.host.domain import Domain
@@ -32,6 +32,10 @@ class Fabric:
         self._machine = machine
         self._switch = Switch()
         self._switch_outage = Outage(LOG, "Reading Open vSwitch", "using what it last said")
+        self._networks: Mapping[int, frozenset[int]] = {}
+        self.ovn_outage = Outage(
+            LOG, "Finding each port's OVN network", "a new port may use any of the NICs"
+        )
         self._rates = Rates()
         self._traced: tuple[Topology, Wiring] | None = None
         self._traced_for: object = None
@@ -52,9 +56,11 @@ class Fabric:
             self._read_switch()
             polled = self._machine.protected.polled_cpus(self._switch.other_config)
             topology = dataclasses.replace(self._machine.topology(), polled_cpus=polled)
-            self._traced = topology, Wiring(self._machine, topology, self._switch, domains)
+            switch = self._with_networks(self._switch)
+            self._traced = topology, Wiring(self._machine, topology, switch, domains)
             self._traced_for = state
-            self._retrace_at = now + (_SETTLE_S if changed else _RETRACE_S)
+            unsettled = changed or _awaits_ovn(switch)
+            self._retrace_at = now + (_SETTLE_S if unsettled else _RETRACE_S)
         elif any(i.in_bond or i.type.startswith("dpdk") for i in self._switch.interfaces.values()):
             self._read_switch()  # Only it knows of these ports' failovers and packets.
 
@@ -76,6 +82,17 @@ class Fabric:
         else:
             self._switch_outage.worked()
 
+    def _with_networks(self, switch: Switch) -> Switch:
+        if not switch.has_ovn:
+            return switch
+        try:
+            self._networks = self._machine.protected.ovn_networks(switch.integration_bridge)
+        except Unavailable as error:
+            self.ovn_outage.failed(error)
+        else:
+            self.ovn_outage.worked()
+        return dataclasses.replace(switch, networks=self._networks)
+
     def _function_packets(self, wiring: Wiring) -> dict[str, int]:
         """Return each SR-IOV port's packets. A driver that does not count them shows only 0."""
         by_parent = {}
@@ -88,3 +105,9 @@ class Fabric:
             if pci.parent in by_parent and pci.function is not None
             if (count := by_parent[pci.parent].get(pci.function))
         }
+
+
+def _awaits_ovn(switch: Switch) -> bool:
+    """Return whether a guest's port has no flows yet, as after Open vSwitch restarts."""
+    ports = (i for i in switch.interfaces.values() if i.is_guest_port and (i.ofport or 0) > 0)
+    return switch.has_ovn and not all(map(switch.networks_of, ports))

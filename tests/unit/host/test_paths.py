@@ -1,6 +1,7 @@
 """Each guest's path to its devices, from directory trees and Open vSwitch's own replies."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import json
 import os
@@ -57,6 +58,23 @@ class PathTestCase(SimulatedTestCase):
 
     def nics(self):
         return [(nic.node, nic.physnet) for nic in self.agent.sample.nics]
+
+    def serve(self, name, reply):
+        """Answer each request on one of Open vSwitch's sockets."""
+        path, server = self.tree.root / name, socket.socket(socket.AF_UNIX)
+        self.addCleanup(server.close)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        server.bind(str(path))
+        server.listen()
+
+        def answer():
+            with contextlib.suppress(OSError):
+                while True:
+                    with server.accept()[0] as connection:
+                        connection.recv(65536)
+                        connection.sendall(reply())
+
+        threading.Thread(target=answer, daemon=True).start()
 
 
 class KernelLinkTest(PathTestCase):
@@ -206,27 +224,13 @@ class SwitchTest(PathTestCase):
         for link in ("tap-vlan", "tap-vxlan", "tap-ovn", "qvo1", "eth1"):
             self.tree.add_link(link, "ovs-system")
         self.addresses["192.0.2.1"] = "eth3"
-        (self.tree.root / ovsdb.SOCKET).parent.mkdir(parents=True)
-        self.server = self.enterContext(socket.socket(socket.AF_UNIX))
-        self.server.bind(str(self.tree.root / ovsdb.SOCKET))
-        self.server.listen()
-        threading.Thread(target=self.serve, daemon=True).start()
-
-    def serve(self):
-        while True:
-            try:
-                connection, _ = self.server.accept()
-            except OSError:
-                return
-            with connection:
-                connection.recv(65536)
-                connection.sendall(json.dumps(self.reply).encode())
+        self.serve(ovsdb.SOCKET, lambda: json.dumps(self.reply).encode())
 
     def row(self, table, name):
         rows = self.reply["result"][list(ovsdb._COLUMNS).index(table)]["rows"]
         return next(row for row in rows if name in json.dumps(row))
 
-    def test_a_port_goes_by_its_physnet_or_its_tunnel_and_under_ovn_by_either(self):
+    def test_a_port_goes_by_its_physnet_or_its_tunnel_and_with_no_known_network_by_either(self):
         for port in ("tap-vlan", "tap-vxlan", "tap-ovn"):
             self.guest(port)
         self.assertEqual([{1: 1}, {3: 1}, {1: 0.5, 3: 0.5}], self.shares())
@@ -236,6 +240,18 @@ class SwitchTest(PathTestCase):
         self.addresses["192.0.2.1"], self.routes["192.0.2.2"] = "lo", ["eth2"]
         self.guest("tap-vxlan")
         self.assertEqual([{2: 1}], self.shares())
+
+    def test_with_l2pop_and_no_tunnel_yet_a_port_goes_by_neutrons_local_ip(self):
+        self.row("Interface", "vxlan-1")["type"] = "internal"
+        self.guest("tap-vxlan")
+        (guest,) = self.measured()
+        self.assertIn("no [ovs] local_ip", guest.untraced["tap-vxlan"])
+        ini = "etc/neutron/plugins/ml2/openvswitch_agent.ini"
+        self.tree.write(ini, "[ovs]\nlocal_ip = 192.0.2.1\n")
+        self.assertEqual([{}], self.shares())
+        self.tree.write(ini, "[ovs]\nlocal_ip = 192.0.2.1\n[agent]\ntunnel_types = vxlan\n")
+        self.assertEqual([{3: 1}], self.shares())
+        self.assertIn((3, TUNNELS), self.nics())
 
     def test_hybrid_plug_crosses_the_veth_pair(self):
         for link in ("tap1", "qvb1"):
@@ -395,6 +411,17 @@ class ProviderBridgeTest(PathTestCase):
             self.patch(f"ovs{n}", f"outer{n}")
             self.port(f"outer{n}", f"eth{n}")
         self.assert_physnets_are_apart()
+
+    def test_a_trunk_has_the_nics_of_its_parent_and_its_subports(self):
+        self.under_linux_bridges()
+        self.port("tbr-1", "tap", physnet="unset")
+        for prefix, physnet, nics in (
+            ("tp", "physnet2", ["eth2"]),
+            ("sp", "physnet1", ["eth2", "eth1"]),
+        ):
+            self.port("tbr-1", f"{prefix}t", "patch", {"peer": f"{prefix}i"}, "unset")
+            self.port("br-int", f"{prefix}i", "patch", {"peer": f"{prefix}t"}, physnet)
+            self.assert_leads_to(nics, self.network().of_port("tap"))
 
     def test_a_guests_own_linux_bridge_may_have_any_name(self):
         self.under_linux_bridges()

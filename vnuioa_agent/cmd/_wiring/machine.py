@@ -7,6 +7,7 @@ from typing import Any
 
 from oslo_config import cfg
 
+from vnuioa_agent.conf._ml2 import read_tunnel_ip
 from vnuioa_agent.conf.neutron import read_physnet_links
 from vnuioa_agent.conf.nova import NovaFiles
 from vnuioa_agent.host._physnets import PhysnetLinks
@@ -49,6 +50,7 @@ def build_machine(conf: cfg.ConfigOpts) -> Machine:
         nic_nodes=hardware.nic_nodes,
         nic_physnets=hardware.nic_physnets,
         physnet_links=PhysnetLinks(root, tuple(read_physnet_links(root)), specs),
+        tunnel_ip=read_tunnel_ip(root),
         use_probe=hardware.probe,
         scope=scope_of(conf),
         reader=Protected(root, nova.read),

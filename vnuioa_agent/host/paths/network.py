@@ -33,8 +33,13 @@ class Network:
         netlink: Netlink,
         physnet_links: Iterable[tuple[str, str]],
         guest_links: Collection[str],
+        tunnel_ip: str = "",
     ) -> None:
-        """`physnet_links` pairs each physnet with a bridge or link that it is mapped to."""
+        """`physnet_links` pairs each physnet with a bridge or link that it is mapped to.
+
+        `tunnel_ip` is where Neutron's Open vSwitch agent ends its tunnels.
+        """
+        self._tunnel_ip = tunnel_ip
         self._root = root
         self._topology = topology
         self._switch = switch
@@ -50,12 +55,17 @@ class Network:
         self._physnet_links: dict[str, list[str]] = collections.defaultdict(list)
         for physnet, link in (*physnet_links, *(m.split(":", 1) for m in ovn if ":" in m)):
             self._physnet_links[physnet.strip()].append(link.strip())
-        self._integration_bridge = switch.external_ids.get("ovn-bridge", "br-int")
+        self._integration_bridge = switch.integration_bridge
         self._mapped = {link for links in self._physnet_links.values() for link in links}
         self._guest_bridges = {
             self._integration_bridge,
             *(i.bridge for i in switch.interfaces.values() if i.is_guest_port),
         }
+        self._provider_bridges: dict[int, set[str]] = collections.defaultdict(set)
+        for interface in self._on_bridge.get(self._integration_bridge, ()):
+            if interface.type == "patch" and (peer := self._patched_to(interface)):
+                for network in switch.networks_of(interface):
+                    self._provider_bridges[network].add(peer.bridge)
 
     def of_port(self, name: str) -> Route:
         """Return the NICs behind a guest's tap, macvtap or vhost-user port."""
@@ -91,7 +101,11 @@ class Network:
     def of_tunnels(self) -> Route:
         """Return the NICs that carry tunnel networks."""
         tunnels = (i for i in self._switch.interfaces.values() if i.type in _TUNNELS)
-        return Route.join(map(self._of_tunnel, tunnels), "")
+        routes = list(map(self._of_tunnel, tunnels))
+        # With l2pop, a tunnel port exists only while another host needs it.
+        if not routes and self._tunnel_ip:
+            return self._of_endpoint(self._tunnel_ip, "")
+        return Route.join(routes, "")
 
     def of_integration_bridge(self) -> Route:
         """Return the NICs that a guest could use if Nova plugged it in now."""
@@ -102,13 +116,32 @@ class Network:
         return Route.join((self._trace(("link", name)) for name in self.links.bridges()), "")
 
     def _of_switch_port(self, interface: Interface) -> Route:
+        if networks := self._switch.networks_of(interface):
+            return Route.join(map(self._of_ovn_network, sorted(networks)), "")
+        return Route.join(map(self._of_ml2_port, self._trunk_ports(interface) or [interface]), "")
+
+    def _of_ovn_network(self, network: int) -> Route:
+        if bridges := sorted(self._provider_bridges.get(network, ())):
+            return Route.join((self._trace(("provider", bridge)) for bridge in bridges), "")
+        # With no other host to tunnel to, a tenant's traffic can leave only through a router.
+        tunnels = self.of_tunnels()
+        return tunnels if tunnels.devices or tunnels.problem else self.of_integration_bridge()
+
+    def _trunk_ports(self, interface: Interface) -> list[Interface]:
+        """Under ML2/OVS a trunk is a bridge, with a patch for its parent and each subport."""
+        if interface.bridge == self._integration_bridge:
+            return []
+        patches = (i for i in self._on_bridge[interface.bridge] if i.type == "patch")
+        return [peer for peer in map(self._patched_to, patches) if peer and peer.is_guest_port]
+
+    def _of_ml2_port(self, interface: Interface) -> Route:
         config = interface.port_config
         for link in self._physnet_links.get(config.get("physical_network", ""), ()):
             if link in self._on_bridge:
                 return self._trace(("provider", link))
-        if config.get("network_type") in _TUNNELS and (route := self.of_tunnels()).devices:
-            return route
-        # OVN keeps a port's network in its central database, so any way out may be the port's.
+        if config.get("network_type") in _TUNNELS:
+            return Route.join([self.of_tunnels()], "there is no tunnel yet, and no [ovs] local_ip")
+        # Nothing says which network it is on, so any way out may be the port's.
         return self._trace(("switch", interface.bridge))
 
     def _of_physnet(self, physnet: str) -> Route:
@@ -117,9 +150,12 @@ class Network:
         return Route.join(map(self._trace, starts), "")
 
     def _of_tunnel(self, tunnel: Interface) -> Route:
-        """Go by the local endpoint. If that is on loopback, as in a routed fabric, by the route."""
         encapsulation = self._switch.external_ids.get("ovn-encap-ip", "").split(",")[0]
         local = tunnel.options.get("local_ip", encapsulation)
+        return self._of_endpoint(local, tunnel.options.get("remote_ip", ""))
+
+    def _of_endpoint(self, local: str, remote: str) -> Route:
+        """Go by the local address. If that is on loopback, as in a routed fabric, by the route."""
         if local not in self._tunnels:
             # Stands in meanwhile, should the way to the endpoint lead back to a tunnel.
             self._tunnels[local] = Route()
@@ -127,9 +163,9 @@ class Network:
                 link = self._netlink.link_with(local) if local else None
             except Unavailable:
                 link = None
-            route = self._trace(("link", link)) if link else Route()
-            if not route.devices:
-                route = self.toward(tunnel.options.get("remote_ip", ""))
+            route = self._trace(("link", link)) if link else Route(problem=f"no link has {local}")
+            if remote and not route.devices:
+                route = self.toward(remote)
             self._tunnels[local] = route
         return self._tunnels[local]
 

@@ -17,7 +17,7 @@ _COLUMNS = {
     "Port": ["_uuid", "interfaces", "other_config", "bond_mode", "bond_active_slave"],
     "Interface": [
         *("_uuid", "name", "type", "options", "external_ids"),
-        *("link_state", "mac_in_use", "statistics", "status"),
+        *("link_state", "mac_in_use", "statistics", "status", "ofport"),
     ],
 }
 
@@ -36,15 +36,36 @@ class Interface:
     active: bool
     packets: int
     status: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    ofport: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Switch:
-    """A host with no Open vSwitch has an empty one."""
+    """A host with no Open vSwitch has an empty one.
+
+    Under OVN, `networks` has those of each port number on the integration bridge.
+    """
 
     interfaces: Mapping[str, Interface] = dataclasses.field(default_factory=dict)
     external_ids: Mapping[str, str] = dataclasses.field(default_factory=dict)
     other_config: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    networks: Mapping[int, frozenset[int]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def integration_bridge(self) -> str:
+        """The bridge that guests are plugged into."""
+        return self.external_ids.get("ovn-bridge", "br-int")
+
+    @property
+    def has_ovn(self) -> bool:
+        """Whether ovn-controller runs the integration bridge."""
+        return "ovn-remote" in self.external_ids
+
+    def networks_of(self, interface: Interface) -> frozenset[int]:
+        """Return the OVN networks that a port is on. A trunk is on several."""
+        if interface.bridge != self.integration_bridge or interface.ofport is None:
+            return frozenset()
+        return self.networks.get(interface.ofport, frozenset())
 
 
 def read_switch(root: Path) -> Switch:
@@ -105,6 +126,7 @@ def _switch(settings: Any, bridges: Any, ports: Any, interfaces: Any) -> Switch:
                     active=not standby and _set(row["link_state"]) != ["down"],
                     packets=counters.get("rx_packets", 0) + counters.get("tx_packets", 0),
                     status=_map(row["status"]) if "status" in row else {},
+                    ofport=next(iter(_set(row.get("ofport"))), None),
                 )
     if not settings:
         return Switch(found)

@@ -85,6 +85,7 @@ class Checks:
         self._scope = scope_of(conf)
         self._domains: list[Domain] = []
         self._listed = False
+        self._tracer = Fabric(machine)
 
     def run(self) -> Iterator[tuple[str, Finding]]:
         """Yield each check's name and finding. The fix here is for an error that it raises."""
@@ -245,7 +246,7 @@ class Checks:
 
     @functools.cached_property
     def _fabric(self) -> tuple[Topology, Traffic]:
-        return Fabric(self._machine).read(self._domains, 0)
+        return self._tracer.read(self._domains, 0)
 
     @functools.cached_property
     def _nics(self) -> list[Device]:
@@ -257,6 +258,9 @@ class Checks:
         if not self._nics:
             details = "no NIC is known that guests use"
             return Finding(Result.WARNING, details, "Name them in [hardware] nics.")
+        if (ovn := self._tracer.ovn_outage).ongoing:
+            details = f"each port is taken to use every NIC, for want of {ovn.cause}"
+            return Finding(Result.WARNING, details, "Start ovs-vswitchd, or mount its socket.")
         if unknown := [nic.name for nic in self._nics if nic.node is None]:
             fix = f"Find each slot's socket, and set [hardware] nic_nodes = {unknown[0]}:NODE."
             return Finding(Result.WARNING, f"no node is known for {', '.join(unknown)}", fix)
