@@ -104,7 +104,9 @@ class Account:
         """Return what each of these nodes would gain if all of a guest's RAM came to lie there."""
         known, instance = self.sampled.nodes, self.instances.get(record.uuid)
         resident = instance.resident_mib if instance else {}
-        size_mib = instance.memory_mib if instance else record.claim and record.claim.memory_mib
+        size_mib = record.claim and record.claim.memory_mib
+        if instance:
+            size_mib = instance.memory_mib - instance.demoted_mib - instance.merged_mib
         nodes = tuple(n for n in nodes if n in known and known[n].memory_mib)
         missing = max(size_mib or 0, sum(resident.values())) - sum(
             resident.get(n, 0) for n in nodes

@@ -31,10 +31,19 @@ def judge(
     cause: str,
     interrupted: bool,
     numa_balancing: bool,
+    merged_mib: float = 0,
 ) -> tuple[Status, str]:
-    """Return how a copy went, and why. `cause` is what ended it early, if anything did."""
+    """Return how a copy went, and why. `cause` is what ended it early, if anything did.
+
+    `merged_mib` is the part of `stray_mib` that KSM holds in place.
+    """
     if stray_mib <= _DONE_WITHIN * guest_mib:
         return Status.DONE, ""
+    if merged_mib:
+        rest = copy_mib - merged_mib, stray_mib - merged_mib
+        status, detail = judge(guest_mib, *rest, cause, interrupted, numa_balancing)
+        details = filter(None, (f"{merged_mib:.0f} MiB are merged by KSM and cannot move", detail))
+        return Status.PARTIAL if status is Status.DONE else status, "; ".join(details)
     if interrupted:
         return Status.INTERRUPTED, cause
     # The kernel's balancer hides the pages that it is watching from move_pages, and moves each

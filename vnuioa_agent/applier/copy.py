@@ -1,6 +1,6 @@
 """One guest's memory on its way to other nodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from vnuioa_agent.host.domain import Domain
@@ -18,10 +18,19 @@ _MAX_SPLITS = 1
 
 
 class Copy:
-    """A copy that advances one batch at a time, so that it can pause between any two."""
+    """A copy that advances one batch at a time, so that it can pause between any two.
+
+    It leaves alone the pages on `slow_nodes`, which the kernel has demoted.
+    """
 
     def __init__(
-        self, root: Path, protected: Protected, control: GuestControl, domain: Domain, nodes: Nodes
+        self,
+        root: Path,
+        protected: Protected,
+        control: GuestControl,
+        domain: Domain,
+        nodes: Nodes,
+        slow_nodes: Collection[int] = (),
     ) -> None:
         self._root = root
         self._protected = protected
@@ -29,7 +38,8 @@ class Copy:
         self._name = domain.name
         self._process = Process.of(root, domain.name, domain.uuid)
         self._nodes = nodes
-        self._batches = batches(control.stray_spans(domain.name, nodes))
+        self._left_alone = (*nodes, *slow_nodes)
+        self._batches = batches(control.stray_spans(domain.name, self._left_alone))
         self._sent_mib = dict.fromkeys(nodes, 0.0)
         self._splits = 0
         self.total_mib = self.stray_mib()
@@ -41,9 +51,13 @@ class Copy:
 
     def stray_mib(self) -> float:
         """Read from the kernel how much of the guest's memory is still on other nodes."""
+        return sum(self.strays().values())
+
+    def strays(self) -> dict[int, float]:
+        """Read that for each of those nodes."""
         self._check_same_run()
         resident = self._protected.resident_mib(self._name)
-        return sum(mib for node, mib in resident.items() if node not in self._nodes)
+        return {node: mib for node, mib in resident.items() if node not in self._left_alone}
 
     def step(self, spare_mib: Callable[[int], float]) -> float | None:
         """Move one batch and return its MiB, or None at the end. Raise Refused to give up."""
@@ -58,7 +72,7 @@ class Copy:
             raise Refused(f"{name_nodes(self._nodes)} ran short of free memory")
         node = min(with_room, key=self._sent_mib.__getitem__)
         splits = read_huge_page_splits(self._root)
-        mib = self._control.move(self._name, batch, self._nodes, node)
+        mib = self._control.move(self._name, batch, self._left_alone, node)
         self._splits += read_huge_page_splits(self._root) - splits
         self._sent_mib[node] += mib
         return mib

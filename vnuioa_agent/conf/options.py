@@ -144,6 +144,14 @@ GUESTS: list[cfg.Opt] = [
         ("flavors", "flavor ids or names"),
     )
 ]
+GUESTS.append(
+    cfg.BoolOpt(
+        "manage_without_extra_specs",
+        default=False,
+        help="Also manage guests that Nova 31 or earlier started. The agent cannot see their extra "
+        "specs, so first name each flavor that has vnuioa:locality=off in exclude_flavors.",
+    )
+)
 
 MOVES = [
     cfg.FloatOpt(
@@ -271,7 +279,7 @@ METRICS: list[cfg.Opt] = [
     cfg.PortOpt("bind_port", default=9797, min=1, help="The port to listen on."),
 ]
 
-# SIGHUP reloads these. cmd/wiring.py hands each to the parts that use it.
+# SIGHUP reloads these. cmd/_wiring/agent.py hands each to the parts that use it.
 _MUTABLE = ("mode", "policy", "cooldown", "max_per_cycle", "copy_rate", "call_rate", "payback")
 _MUTABLE_TOO = ("release_on_stop", "trade", "pages_beside_realtime", "locality_interval")
 for _opt in (*GENERAL, *SCORING, *GUESTS, *MOVES, *REPORTING):

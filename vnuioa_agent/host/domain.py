@@ -51,7 +51,8 @@ class Domain:
     `project` and `flavor` hold the id and the name of each, as far as Nova wrote them.
     `display_name` is the name that Nova shows, which is the tenant's to choose.
     `bound_mib` pairs each set of nodes with the RAM that may lie only there, and `vcpu_pins` each
-    set of CPUs with the number of vCPUs that are pinned to it.
+    set of CPUs with the number of vCPUs that are pinned to it. `lacks_extra_specs` is true for a
+    domain that Nova 31 or earlier wrote, as later releases write even an empty list of them.
     """
 
     uuid: str
@@ -79,6 +80,7 @@ class Domain:
     display_name: str = ""
     bound_mib: tuple[tuple[frozenset[int], float], ...] = ()
     vcpu_pins: tuple[tuple[frozenset[int], int], ...] = ()
+    lacks_extra_specs: bool = False
 
 
 def parse_domain(xml: str) -> Domain:
@@ -123,6 +125,7 @@ def domain_of(root: ElementTree.Element) -> Domain:
         run_id=int(root.get("id", "-1")),
         running=root.get("id", "-1") != "-1",
         managed_by_nova=bool(nova),
+        lacks_extra_specs=any(e.find("{*}flavor/{*}extraSpecs") is None for e in nova),
         kind=kind,
         workload=flavor.workload_of(extra_specs),
         vcpus=int(root.findtext("vcpu", "1")),

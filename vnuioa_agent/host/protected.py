@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from vnuioa_agent.host import libvirt_files
+from vnuioa_agent.host._unmovable import merged_mib
 from vnuioa_agent.host.cpus import NovaCpus
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.paths import dpdk, ovsdb
@@ -64,3 +65,8 @@ class Protected:
         """Return a guest's own memory on each node, from its page tables."""
         _, pid = libvirt_files.running_domain(self._root, name)
         return Process.numbered(self._root, pid).resident_mib()
+
+    def merged_mib(self, name: str) -> float:
+        """Return the most of a guest's memory that KSM can have merged."""
+        _, pid = libvirt_files.running_domain(self._root, name)
+        return merged_mib(self._root, Process.numbered(self._root, pid))

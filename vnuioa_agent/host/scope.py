@@ -41,19 +41,29 @@ class Selection:
 
 @dataclasses.dataclass
 class Scope:
-    """An empty `include` includes every guest. `exclude` wins over it. A reload changes both."""
+    """An empty `include` includes every guest. `exclude` wins over it. A reload changes it all.
+
+    A domain that lacks its extra specs may hide an opt-out, so needs `without_extra_specs`.
+    """
 
     include: Selection = Selection()
     exclude: Selection = Selection()
+    without_extra_specs: bool = False
 
     def apply(self, domain: Domain) -> Domain:
         """Return the domain, as a foreign one if the lists opt it out."""
-        out = (self.include and domain not in self.include) or (
-            self.exclude and domain in self.exclude
-        )
-        if out and domain.kind.movable:
+        if domain.kind.movable and (self._is_listed_out(domain) or self.awaits_choice(domain)):
             return dataclasses.replace(domain, kind=Kind.FOREIGN)
         return domain
+
+    def awaits_choice(self, domain: Domain) -> bool:
+        """Return whether a guest is left alone only because its flavor might opt it out."""
+        undecided = domain.lacks_extra_specs and not self.without_extra_specs
+        return undecided and not (domain.pinned or self._is_listed_out(domain))
+
+    def _is_listed_out(self, domain: Domain) -> bool:
+        left_out = self.include and domain not in self.include
+        return bool(left_out or (self.exclude and domain in self.exclude))
 
     def unmatched(self, domains: Sequence[Domain]) -> list[str]:
         """Return lines that name each entry that matches none of these guests."""

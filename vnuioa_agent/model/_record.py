@@ -1,7 +1,7 @@
 """All that the agent remembers of one guest. Times are in seconds since the epoch."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from vnuioa_agent.model._python import Self, StrEnum
@@ -111,7 +111,8 @@ class Record:
 
     The last `times_wanted` plans in a row have sent it to `wanted`. `moved_at` has its changes of
     home in one day, `gathered_at` its other moves, and `failed_at` the last move that was skipped
-    or did not bring its pages over.
+    or did not bring its pages over. `merged_mib` pairs each node with what KSM kept there in its
+    last copy.
     """
 
     uuid: str
@@ -129,6 +130,7 @@ class Record:
     failed_at: float = 0.0
     lease_failures: float = 0.0
     lease_failed_at: float = 0.0
+    merged_mib: tuple[tuple[int, float], ...] = ()
 
     def but(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
@@ -211,8 +213,9 @@ def _cooldown_ends(times: tuple[float, ...], cooldown_s: float) -> float:
 
 def _typed(document: Mapping[str, Any]) -> dict[str, Any]:
     """Give back the tuples and the enumerations that JSON has lost."""
-    enums = {"state": State, "trigger": Trigger}
-    return {
-        key: tuple(value) if isinstance(value, list) else enums.get(key, lambda v: v)(value)
-        for key, value in dict(document).items()
-    }
+    enums: dict[str, Callable[[Any], Any]] = {"state": State, "trigger": Trigger}
+    return {key: enums.get(key, _tupled)(value) for key, value in dict(document).items()}
+
+
+def _tupled(value: Any) -> Any:
+    return tuple(map(_tupled, value)) if isinstance(value, list) else value

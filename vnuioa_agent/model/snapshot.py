@@ -46,7 +46,8 @@ class Instance:
     `sources` says where each figure came from, and `untraced` why a port or disk has no known node.
     `cpu_wait` is the share of the time that its worst vCPU was ready to run but had no CPU.
     `bound_vcpus` counts the vCPUs that Nova holds to each node's shared CPUs, and `io_threads` the
-    CPUs that its vhost, I/O and emulator threads keep busy.
+    CPUs that its vhost, I/O and emulator threads keep busy. `resident_mib` leaves out the pages
+    that the kernel has demoted to slow memory, and those that KSM is known to hold in place.
     """
 
     uuid: str
@@ -70,6 +71,8 @@ class Instance:
     display_name: str = ""
     bound_vcpus: ByNode = dataclasses.field(default_factory=dict)
     io_threads: int = 0
+    demoted_mib: float = 0
+    merged_mib: float = 0
 
     @property
     def used_memory(self) -> ByNode:

@@ -104,6 +104,8 @@ def _instance(field: "_Field", nodes: Collection[int]) -> Instance:
         realtime=field.get("realtime", False).of(bool, "true or false"),
         bound_vcpus=field.get("bound_vcpus", {}).amounts(nodes),
         io_threads=field.get("io_threads", 0).whole(),
+        demoted_mib=field.get("demoted_mib", 0).number(),
+        merged_mib=field.get("merged_mib", 0).number(),
     )
 
 

@@ -1,6 +1,7 @@
 """Measuring one guest."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 
 from vnuioa_agent.host.cpus import allowed_cpus
@@ -13,6 +14,7 @@ from vnuioa_agent.model.flavor import Workload
 from vnuioa_agent.model.snapshot import Instance
 from vnuioa_agent.model.topology import Topology
 from vnuioa_agent.sampler._bound import bound_vcpus
+from vnuioa_agent.sampler._own_memory import OwnMemory
 from vnuioa_agent.sampler.devices import Traffic
 from vnuioa_agent.sampler.kernel import KernelMeter
 from vnuioa_agent.sampler.rates import Rates
@@ -31,6 +33,7 @@ class Surroundings:
     floating_cpus: frozenset[int]
     traffic: Traffic
     numa_balancing: bool
+    slow_nodes: frozenset[int] = frozenset()
 
     def __post_init__(self) -> None:
         nodes = self.topology.nodes
@@ -56,6 +59,7 @@ class GuestMeter:
         self.domain = domain
         self.kernel = KernelMeter(machine, domain)
         self.written_cpus: frozenset[int] = frozenset()
+        self.own_memory = OwnMemory(functools.partial(machine.protected.merged_mib, domain.name))
         self._disks = Rates()
         self._perf: tuple[int, int] | None = None
         self._cpi: float | None = None
@@ -84,8 +88,12 @@ class GuestMeter:
         vcpus = kernel.vcpus.measure(now)
         self.written_cpus = kernel.written_cpus()
         confined_to = around.confined_to(domain, self.written_cpus)
-        resident_mib = kernel.resident_mib(now, moving)
+        resident_mib, demoted_mib, merged_mib = self.own_memory.split(
+            kernel.resident_mib(now, moving), around.slow_nodes
+        )
         access_share = kernel.access_share(now) if around.numa_balancing else {}
+        if demoted_mib or merged_mib:
+            access_share = shares({n: access_share.get(n, 0) for n in resident_mib})
         io_per_s, device_share, untraced, uncounted = self._io(around.traffic)
         # A port whose packets nothing counts was hardly asked for in order to leave it idle.
         assume_io = domain.workload is Workload.AUTO and uncounted
@@ -102,6 +110,8 @@ class GuestMeter:
             io_per_s=io_per_s,
             run_share=kernel.run_share(around.node_of_cpu, confined_to or around.cpu_nodes),
             resident_mib=resident_mib,
+            demoted_mib=demoted_mib,
+            merged_mib=merged_mib,
             access_share=access_share,
             cpi=self._cpi,
             cpu_wait=vcpus.wait,

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from vnuioa_agent.clock import Clock
+from vnuioa_agent.host._unmovable import slow_nodes
 from vnuioa_agent.host.cpus import floating_cpus
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.files import read_optional
@@ -33,7 +34,8 @@ class Sample:
     `promised_mib` is the RAM that guests bound to each node have yet to touch.
     `unconfinable` names the guests that have no cpuset for us to write, and `written_cpus` gives
     what each guest's holds. `domains` are the running ones, measured or not, and `unmeasured`
-    gives the cause for each that is not in the snapshot.
+    gives the cause for each that is not in the snapshot. The kernel demotes to `slow_nodes`.
+    The guests in `awaiting_choice` are left alone only because their extra specs are unknown.
     """
 
     snapshot: Snapshot
@@ -47,6 +49,8 @@ class Sample:
     written_cpus: Mapping[str, frozenset[int]]
     traffic: Traffic
     unmeasured: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    slow_nodes: frozenset[int] = frozenset()
+    awaiting_choice: frozenset[str] = frozenset()
 
 
 class _Fault(NamedTuple):
@@ -74,8 +78,12 @@ class Sampler:
         domains: Sequence[Domain],
         counters: Mapping[str, Counters] | None = None,
         moving: Collection[str] = (),
+        merged_mib: Mapping[str, ByNode] | None = None,
     ) -> Sample:
-        """Measure the host and its running guests. `moving` names those lately moved."""
+        """Measure the host and its running guests.
+
+        `moving` names those lately moved, and `merged_mib` has what KSM kept on each node then.
+        """
         machine = self._machine
         try:
             self._nova_cpus = machine.protected.nova().cpus
@@ -92,9 +100,10 @@ class Sampler:
             # Bit 0 is balancing between nodes. Bit 1, memory tiering, leaves these figures alone.
             numa_balancing=read_optional(machine.root / "proc/sys/kernel/numa_balancing")
             in ("1", "3"),
+            slow_nodes=slow_nodes(machine.root, topology),
         )
         earlier_ticks, self._ticks = self._ticks, read_cpu_ticks(machine.root)
-        instances = self._measure_guests(around, domains, counters or {}, moving)
+        instances = self._measure_guests(around, domains, counters or {}, moving, merged_mib or {})
         memory = {n: read_memory(machine.root, n) for n in topology.nodes}
         # Filling this memory would get a bound guest killed when it came to touch it.
         promised_mib = _bound.promised_mib(
@@ -135,6 +144,8 @@ class Sampler:
             written_cpus={uuid: meter.written_cpus for uuid, meter in self._meters.items()},
             traffic=traffic,
             unmeasured={uuid: fault.cause for uuid, fault in self._faults.items()},
+            slow_nodes=around.slow_nodes,
+            awaiting_choice=frozenset(d.uuid for d in domains if machine.scope.awaits_choice(d)),
         )
 
     def _measure_guests(
@@ -143,6 +154,7 @@ class Sampler:
         domains: Iterable[Domain],
         counters: Mapping[str, Counters],
         moving: Collection[str],
+        merged_mib: Mapping[str, ByNode],
     ) -> tuple[Instance, ...]:
         earlier, self._meters = self._meters, {}
         instances, faults = [], {}
@@ -156,6 +168,7 @@ class Sampler:
                     meter = GuestMeter(self._machine, domain)
                 if uuid in counters:
                     meter.count(counters[uuid], now)
+                meter.own_memory.expect_merged(merged_mib.get(uuid, {}), now)
                 instances.append(meter.measure(around, now, uuid in moving))
                 self._meters[uuid] = meter
             except Exception as error:

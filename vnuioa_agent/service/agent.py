@@ -9,6 +9,7 @@ from vnuioa_agent._decide.step import Decided
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.hypervisor import Counters, Hypervisor
+from vnuioa_agent.model import _extra_specs
 from vnuioa_agent.model.errors import Unavailable, one_line
 from vnuioa_agent.model.plan import Plan
 from vnuioa_agent.model.report import GuestSummary, Report, ReportedNic, physnet_key
@@ -60,7 +61,7 @@ class Agent:
         self._listed = self._replan = self._cycle_failed = False
         self._libvirt = Outage(LOG, "Listing guests", "measuring the known ones and moving none")
         self._locality_due = self._counters_due = 0.0
-        self._check_lists = True
+        self._check_lists, self._told_of_specs = True, False
         self._untraced: set[str] = set()
         self._shortfalls: dict[int, str] = {}
         self._overloads = Overloads(self.notifications.overloaded)
@@ -154,8 +155,10 @@ class Agent:
             self._libvirt.failed(error)
         else:
             self._libvirt.worked()
-            self._tell_of_unmatched()
-        self.sample = self.sampler.sample(self._domains, counters, moving)
+            self._tell_of_scope()
+        records = self.enforcer.context.records.all
+        merged_mib = {uuid: dict(r.merged_mib) for uuid, r in records.items() if r.merged_mib}
+        self.sample = self.sampler.sample(self._domains, counters, moving, merged_mib)
         return self.sample
 
     def _act_on(self, sample: Sample) -> None:
@@ -190,11 +193,15 @@ class Agent:
         if self.prober and self._shown and not self._libvirt.ongoing:
             self.prober.probe_if_due(self._shown[0].sample, self._domains)
 
-    def _tell_of_unmatched(self) -> None:
+    def _tell_of_scope(self) -> None:
+        scope = self.enforcer.context.machine.scope
         if self._check_lists:
-            self._check_lists = False
-            for line in self.enforcer.context.machine.scope.unmatched(self._domains):
+            self._check_lists = self._told_of_specs = False
+            for line in scope.unmatched(self._domains):
                 LOG.warning("%s", line)
+        if not self._told_of_specs and any(map(scope.awaits_choice, self._domains)):
+            self._told_of_specs = True
+            LOG.warning("Some guests are left alone: %s. %s", _extra_specs.CAUSE, _extra_specs.FIX)
 
     def _tell_of_untraced(self, sample: Sample) -> None:
         """Log each cause once while it lasts, however many guests it affects."""

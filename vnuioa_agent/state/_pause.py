@@ -27,7 +27,7 @@ class Pause:
         """Return those of its reason and its end that it has."""
         fields = {"reason": self.reason} if self.reason else {}
         if self.until is not None:
-            end = datetime.datetime.fromtimestamp(self.until, datetime.UTC)
+            end = datetime.datetime.fromtimestamp(self.until, datetime.timezone.utc)
             fields["until"] = f"{end:%Y-%m-%dT%H:%M:%SZ}"
         return fields
 

@@ -1,6 +1,7 @@
 """`vnuioa doctor`, on a generated host with libvirt's test driver and real placement."""
 
 import json
+import re
 from unittest import mock
 
 from tests.functional.agent.test_daemon import ProgramTestCase
@@ -8,6 +9,7 @@ from tests.placement import Placement, free_port
 from vnuioa_agent.host.latency import probe, store
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.service._api.methods import Api
+from vnuioa_demo.guest import nova_xml
 
 
 class DoctorTest(ProgramTestCase):
@@ -48,6 +50,23 @@ class DoctorTest(ProgramTestCase):
         document = self.vnuioa("doctor", "--config-file", self.conf(), "-f", "json")[1]
         details = {check["name"]: check["details"] for check in json.loads(document)["checks"]}
         self.assertRegex(details["other tuners"], "is off.*kernel.numa_balancing=1.*leases")
+
+    def test_it_says_how_much_ksm_has_merged_and_where_pages_are_demoted(self):
+        self.tree.write("sys/kernel/mm/ksm/pages_shared", 256)
+        self.tree.write("sys/kernel/mm/ksm/pages_sharing", 2560)
+        self.tree.write("sys/devices/system/node/node3/cpulist", "")
+        self.tree.write("proc/sys/kernel/numa_balancing", 2)
+        document = self.vnuioa("doctor", "--config-file", self.conf(), "-f", "json")[1]
+        details = {check["name"]: check["details"] for check in json.loads(document)["checks"]}
+        self.assertRegex(details["memory"], "KSM has merged 11 MiB.*demotes to node 3")
+
+    def test_guests_of_an_older_nova_are_named_until_the_operator_chooses(self):
+        def older(*args):
+            return re.sub("<nova:extraSpecs>.*</nova:extraSpecs>", "", nova_xml(*args))
+
+        with mock.patch("tests.functional.agent.test_daemon.nova_xml", older):
+            self.assert_finds(1, "extra specs", "Nova before 32.*left alone: guest")
+            self.assertEqual((0, {}), self.findings("[guests]\nmanage_without_extra_specs = true"))
 
     def test_a_probe_that_was_rejected_is_named_until_one_is_believed(self):
         def probed(local_ns):

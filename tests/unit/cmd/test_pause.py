@@ -86,7 +86,7 @@ class PauseTest(SimulatedTestCase):
     def test_times_are_taken_as_people_type_them(self):
         for text, seconds in (("90s", 90), ("1H30M", 5400), (" 2 days ", 172800), ("1.5hrs", 5400)):
             self.assertEqual(seconds, duration_s(text))
-        soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=23)
+        soon = datetime.datetime.now(datetime.timezone.utc) + datetime.timedelta(hours=23)
         local = soon.astimezone()
         for text in (
             *(f"{soon:%Y-%m-%dT%H:%M:%S}Z", f"{soon:%H:%M} utc", f"{local:%Y-%m-%d %H:%M}"),

@@ -66,6 +66,10 @@ def _facts(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     waits = f"; waits for a CPU {guest['cpu_wait']:.0%} of the time" if guest["cpu_wait"] else ""
     yield "vCPUs", busy + held + waits
     yield "Memory", f"{guest['memory_mib']} MiB, on {_on(guest['memory_share'])}"
+    if mib := guest.get("demoted_mib"):
+        yield "", f"The kernel has demoted {mib} MiB of it to slow memory, where it is left."
+    if mib := guest.get("merged_mib"):
+        yield "", f"KSM has merged {mib} MiB of it on other nodes, which cannot move."
     if guest.get("home"):  # An agent of the first release tells of no home.
         yield "Home", name_nodes(guest["home"])
         yield "Lease", _lease(guest)

@@ -82,8 +82,7 @@ def retune_agent(agent: Agent, conf: cfg.ConfigOpts, machine: Machine) -> None:
     if obstacle:
         LOG.warning("%s", obstacle)
     retune_enforcer(agent.enforcer, conf, enforce)
-    scope = scope_of(conf)
-    machine.scope.include, machine.scope.exclude = scope.include, scope.exclude
+    vars(machine.scope).update(vars(scope_of(conf)))
     agent.policy, agent.settings = POLICIES[conf.policy], load.settings(conf, live=True)
     agent.locality_interval_s = conf.reporting.locality_interval
     agent.replan()

@@ -63,4 +63,5 @@ def scope_of(conf: cfg.ConfigOpts) -> Scope:
     return Scope(
         Selection.of(guests.include_instances, guests.include_projects, guests.include_flavors),
         Selection.of(guests.exclude_instances, guests.exclude_projects, guests.exclude_flavors),
+        guests.manage_without_extra_specs,
     )

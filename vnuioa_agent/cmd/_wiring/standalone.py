@@ -33,7 +33,9 @@ def needing_libvirt(conf: cfg.ConfigOpts) -> Iterator[Libvirt]:
     try:
         yield Libvirt(conf.libvirt.connection_uri)
     except Unavailable as error:
-        raise Unavailable(f"{error}; start libvirtd, or run this on a compute host") from None
+        raise Unavailable(
+            f"{error}; start libvirtd or virtqemud, or run this on a compute host"
+        ) from None
 
 
 def short_sample(conf: cfg.ConfigOpts, seconds: float) -> Sample:

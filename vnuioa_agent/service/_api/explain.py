@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from vnuioa_agent.model import fit
+from vnuioa_agent.model import _extra_specs, fit
 from vnuioa_agent.model.affinity import locality
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.plan import Action, Decision, project
@@ -94,6 +94,9 @@ def _on(view: View, decision: Decision, nodes: Nodes) -> dict[str, Any]:
 
 def _advice(view: View, decision: Decision, alternatives: list[dict[str, Any]]) -> Iterator[str]:
     instance, outcome = decision.instance, decision.outcome
+    if instance.uuid in view.sample.awaiting_choice:
+        yield f"It is left alone: {_extra_specs.CAUSE}. {_extra_specs.FIX}"
+        return
     if outcome.action is not Action.STAY and view.agent in _FOR_AGENT:
         yield _FOR_AGENT[view.agent]
     if decision.io_intensive and not instance.device_share:

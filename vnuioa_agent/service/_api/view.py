@@ -82,6 +82,8 @@ def guest_json(decision: Decision) -> dict[str, Any]:
         "cpu_demand": round(instance.cpu_demand, 3),
         "cpu_wait": instance.cpu_wait,
         "memory_mib": instance.memory_mib,
+        "demoted_mib": round(instance.demoted_mib),
+        "merged_mib": round(instance.merged_mib),
         "io_per_s": round(instance.io_per_s),
         "confined_to": list(instance.confined_to),
         "run_share": _rounded(instance.run_share),

@@ -10,6 +10,7 @@ from vnuioa_agent.applier._leases import cause_of
 from vnuioa_agent.applier.copy import Copy
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.usage import read_memory
+from vnuioa_agent.model._amounts import at_most
 from vnuioa_agent.model._record import Move, Record, State
 from vnuioa_agent.model.errors import Busy, Refused, Unavailable
 from vnuioa_agent.model.move import MoveResult, Status, Trigger
@@ -114,8 +115,8 @@ class Copier:
             for n, mib in decision.outcome.added_mib.items():
                 if mib > max(0, self._spare_mib(n, claimed_mib)) + EPSILON:
                     raise Refused(f"node {n} no longer has the free memory")
-            control = context.leases.control
-            copy = Copy(machine.root, machine.protected, control, domain, move.memory_nodes)
+            control, slow = context.leases.control, context.seen.sample.slow_nodes
+            copy = Copy(machine.root, machine.protected, control, domain, move.memory_nodes, slow)
             if not (copying := self._reserve(record, move)):
                 return False
             entry = dataclasses.replace(
@@ -205,18 +206,27 @@ class Copier:
         assert running is not None and context.seen is not None
         copy, status, copied_mib = running.copy, Status.FAILED, 0.0
         try:
-            stray_mib = copy.stray_mib()
+            strays = copy.strays()
+            stray_mib = sum(strays.values())
+            merged_mib = 0 if cause else self._note_merged(running.record, strays)
             copied_mib = max(0.0, copy.total_mib - stray_mib)
             balancing = context.seen.sample.snapshot.numa_balancing
             guest_mib = sum(running.decision.instance.resident_mib.values())
             status, cause = outcomes.judge(
-                guest_mib, copy.total_mib, stray_mib, cause, interrupted, balancing
+                guest_mib, copy.total_mib, stray_mib, cause, interrupted, balancing, merged_mib
             )
         except Exception as error:
             cause = cause_of(error)
         duration_s, trigger = context.clock.now() - running.started, running.move.trigger
         result = MoveResult(running.decision, status, duration_s, copied_mib, cause, trigger)
         self._end(running.record, running.move, running.number, result)
+
+    def _note_merged(self, guest: Record, strays: dict[int, float]) -> float:
+        """Put on record what KSM kept from a whole copy, so that no plan counts on it again."""
+        most_mib = self._context.machine.protected.merged_mib(guest.name)
+        merged = tuple(at_most(strays, most_mib).items())
+        self._context.records.update(guest.uuid, guest.name, lambda r: r.but(merged_mib=merged))
+        return sum(mib for _, mib in merged)
 
     def _end(self, guest: Record, move: Move, number: int | None, result: MoveResult) -> None:
         context, status = self._context, result.status

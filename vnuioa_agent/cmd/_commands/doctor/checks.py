@@ -5,18 +5,19 @@ import functools
 import os
 import pwd
 import shutil
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from oslo_config import cfg
 
 from vnuioa_agent.cmd._commands.doctor.cpus import lack_of_cpus
 from vnuioa_agent.cmd._commands.doctor.cpusets import Obstacle, find_obstacle
-from vnuioa_agent.cmd._output import labels
+from vnuioa_agent.cmd._commands.doctor.troubles import READ_LOG, troubles_in
 from vnuioa_agent.cmd._wiring.machine import scope_of
 from vnuioa_agent.cmd._wiring.placement import agents_placement
 from vnuioa_agent.conf._nova_layout import find_layout
 from vnuioa_agent.conf.nova import NovaFiles
+from vnuioa_agent.host._unmovable import host_merged_mib, slow_nodes
 from vnuioa_agent.host.cgroup import MOUNT, has_cpuset_controller
 from vnuioa_agent.host.cpus import floating_cpus
 from vnuioa_agent.host.domain import Domain
@@ -28,6 +29,7 @@ from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.host.numad import Numad
 from vnuioa_agent.host.pages import Libnuma
 from vnuioa_agent.host.paths.device import Device
+from vnuioa_agent.model import _extra_specs
 from vnuioa_agent.model.errors import Error, one_line
 from vnuioa_agent.model.idlist import format_ids, name_nodes
 from vnuioa_agent.model.topology import Topology
@@ -49,7 +51,6 @@ _CAPABILITIES = {
 }
 _LEAST_FREE_BYTES = 16 << 20
 _MOST_NAMES = 5
-_READ_LOG = "Read its log: journalctl -u vnuioa-agent"
 
 
 class Result(enum.IntEnum):
@@ -92,8 +93,13 @@ class Checks:
         checks: list[tuple[str, Callable[[], Finding], str]] = [
             ("privileges", self._privileges, "Install libnuma."),
             ("cgroups", self._cgroups, "Mount the host's /sys/fs/cgroup."),
-            ("libvirt", self._libvirt, "Start libvirtd, or correct [libvirt] connection_uri."),
+            (
+                "libvirt",
+                self._libvirt,
+                "Start libvirtd or virtqemud, or correct [libvirt] connection_uri.",
+            ),
             ("guest lists", self._guest_lists, "Correct [guests]."),
+            ("extra specs", self._extra_specs, "Correct [guests]."),
             ("guest cpusets", self._guest_cpusets, "Mount the host's /proc and /sys/fs/cgroup."),
             ("nova.conf", self._nova, "Correct that, or name the files in [nova] config_files."),
             ("credentials", self._credentials, "Copy [placement] from this host's nova.conf."),
@@ -101,8 +107,9 @@ class Checks:
             ("NIC nodes", self._nic_nodes, "Correct [hardware], or mount the host's /sys."),
             ("interrupts", self._interrupts, "Correct [hardware], or mount the host's /proc."),
             ("other tuners", self._tuners, "Mount the host's /proc."),
+            ("memory", self._memory, "Mount the host's /sys."),
             ("journal", self._journal, "Restart the agent, which sets a damaged journal aside."),
-            ("agent", self._agent, _READ_LOG),
+            ("agent", self._agent, READ_LOG),
         ]
         for name, check, fix in checks:
             try:
@@ -163,6 +170,14 @@ class Checks:
             fix = "Correct each entry, unless it is meant for guests on other hosts."
             return Finding(Result.WARNING, ". ".join(lines), fix)
         return _fine("each entry in [guests] matches a guest")
+
+    def _extra_specs(self) -> Finding:
+        if not self._listed:
+            return _NO_GUEST_LIST
+        if names := [domain.name for domain in self._domains if self._scope.awaits_choice(domain)]:
+            details = f"{_extra_specs.CAUSE}. These are left alone: {_some(names)}"
+            return Finding(Result.WARNING, details, _extra_specs.FIX)
+        return _fine("no guest is left alone for want of them")
 
     def _guest_cpusets(self) -> Finding:
         if not self._listed:
@@ -301,6 +316,14 @@ class Checks:
             "guests would need leases. It costs some page faults"
         )
 
+    def _memory(self) -> Finding:
+        notes = []
+        if mib := host_merged_mib(self._root):
+            notes.append(f"KSM has merged {mib:.0f} MiB, which cannot move")
+        if slow := slow_nodes(self._root, self._machine.topology()):
+            notes.append(f"pages that the kernel demotes to {name_nodes(sorted(slow))} stay there")
+        return _fine("; ".join(notes) or "the kernel neither merges pages nor demotes them")
+
     def _journal(self) -> Finding:
         directory = self._machine.state_directory
         existing = next(path for path in (directory, *directory.parents) if path.exists())
@@ -315,8 +338,8 @@ class Checks:
         except unix_socket.NoAgent as error:
             return Finding(Result.WARNING, str(error), "systemctl enable --now vnuioa-agent")
         except Error as error:
-            return Finding(Result.WARNING, str(error), _READ_LOG)
-        if troubles := dict(_troubles(status)):
+            return Finding(Result.WARNING, str(error), READ_LOG)
+        if troubles := dict(troubles_in(status)):
             fixes = dict.fromkeys(troubles.values())
             return Finding(Result.WARNING, "; ".join(troubles), "; ".join(fixes))
         return _fine(f"it is {status['agent']}")
@@ -325,27 +348,3 @@ class Checks:
 def _some(names: list[str]) -> str:
     more = f" and {len(names) - _MOST_NAMES} more" if names[_MOST_NAMES:] else ""
     return one_line(", ".join(sorted(names)[:_MOST_NAMES]) + more)
-
-
-def _troubles(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield each thing that is wrong in an agent's status, with its fix."""
-    failing, causes = status["failing"], status.get("causes", {})
-    if unreachable := [name for name in failing if name not in ("cycle", "release", *causes)]:
-        yield f"it cannot reach: {', '.join(unreachable)}", _READ_LOG
-    if "cycle" in failing:
-        yield "its cycle fails, so its figures are old", _READ_LOG
-    if "release" in failing:
-        yield "it cannot release some guest", "Its log says which. Try: vnuioa release INSTANCE"
-    if "rpc" in causes:
-        details = f"it takes no command from the message bus: {causes['rpc']}"
-        yield details, "Correct [oslo_messaging_rabbit], and restart the agent"
-    if "thread" in causes:
-        yield f"a thread has ended ({causes['thread']})", "systemctl restart vnuioa-agent"
-    for n, node in status["nodes"].items():
-        if (mib := node.get("bound_shortfall_mib") or 0) > 0:
-            details = f"node {n} lacks {mib:.0f} MiB that guests bound to it have yet to touch"
-            cause = node.get("bound_shortfall_cause")
-            fix = "Migrate a guest off that node, before the kernel kills a bound one"
-            yield f"{details}: {one_line(cause)}" if cause else details, fix
-    if status["agent"] == "paused":
-        yield f"it is paused{labels.pause(status.get('pause') or {})}", "vnuioa resume"

@@ -1,0 +1,36 @@
+"""A host that merges pages, and whose libvirt has the modular daemons' socket names."""
+
+from tests.lab.base import LabTestCase
+from tests.lab.host import NIC_NODE
+
+KSM = "/sys/kernel/mm/ksm"
+# Debian has no virtqemud. It serves the same protocol as libvirtd, on sockets of these names.
+RENAME = "cd /run/libvirt; for s in sock sock-ro; do mv {}-$s {}-$s; done"
+
+
+class HabitsTest(LabTestCase):
+    def test_slow_through_virtqemuds_socket_a_merged_guest_is_copied_once_and_says_what_stays(self):
+        self.host.run(RENAME.format("libvirt", "virtqemud"))
+        self.addCleanup(self.host.run, RENAME.format("virtqemud", "libvirt"))
+        guest, twin = (self.guest("floating", 2, vcpus=1) for _ in range(2))
+
+        def merged_mib():
+            return int(self.host.run(f"cat /proc/{pid}/ksm_merging_pages")) / 256
+
+        pid = guest.view()["pid"]
+        self.addCleanup(self.host.run, f"echo 2 > {KSM}/run; echo 0 > {KSM}/run")
+        self.host.run(f"echo 2000 > {KSM}/pages_to_scan; echo 1 > {KSM}/run")
+        self.wait_for("merged pages", lambda: merged_mib() > 60)
+        self.host.run(f"echo 0 > {KSM}/run")
+
+        guest.start_traffic()
+        self.start_agent("enforce", "[moves]\ncooldown = 10\n")
+        move = self.wait_for_move(guest)
+        self.note(f"{merged_mib():.0f} MiB were merged; the move said: {move['detail']}")
+        self.assertEqual("partial", move["status"])
+        self.assertAlmostEqual(merged_mib(), int(move["detail"].split()[0]), delta=5)
+        self.wait_for_lease(guest, NIC_NODE)
+        self.wait_for_cycles(15)
+        self.assertEqual([move], [each for each in self.moves(guest) if each["memory_nodes"]])
+        self.assertLess(twin.ram_share(NIC_NODE), 0.05)
+        self.assert_ran_throughout(guest, pid)
