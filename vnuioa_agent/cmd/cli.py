@@ -1,6 +1,7 @@
 """`vnuioa`, the command line."""
 
 import importlib.metadata
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -35,4 +36,7 @@ class Vnuioa(app.App):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. With none, print the help rather than start a shell."""
+    # A tenant may give its guest a name that the terminal's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     return Vnuioa().run(list(sys.argv[1:] if argv is None else argv) or ["--help"])

@@ -32,9 +32,11 @@ def agent_conf(files: Iterable[str] | None) -> cfg.ConfigOpts:
     """Return the agent's options from these files or, given None, from the usual places."""
     conf = cfg.ConfigOpts()
     options.register_opts(conf)
-    args = [f"--config-file={name}" for name in files or ()]
-    usual: list[str] | None = None if files is None else []
-    parse(conf, args, project="vnuioa", default_config_files=usual, default_config_dirs=usual)
+    # The unit names its file too, which makes that file override vnuioa.conf.d.
+    names = cfg.find_config_files("vnuioa", "vnuioa") if files is None else files
+    args = [f"--config-file={name}" for name in names]
+    drop_ins: list[str] | None = None if files is None else []
+    parse(conf, args, project="vnuioa", default_config_files=[], default_config_dirs=drop_ins)
     return conf
 
 

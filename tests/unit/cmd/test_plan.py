@@ -24,6 +24,12 @@ class PlanCommandTest(support.TestCase):
             (first["action"], first["cpu_nodes"], first["memory_nodes"], first["score"]),
         )
 
+    def test_a_name_that_the_terminal_cannot_show_is_escaped(self):
+        snapshot = self.file(FIXTURE.read_text().replace("instance-00000001", "caf\\u00e9"))
+        command = [support.BIN / "vnuioa", "plan", "--snapshot", snapshot]
+        environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
+        self.assertIn(rb"caf\xe9", subprocess.check_output(command, env=environment))
+
     def test_a_snapshot_survives_being_saved(self):
         for seed in range(20):
             snapshot = random_host(seed)

@@ -1,9 +1,12 @@
+import os
 import re
 import subprocess
+from unittest import mock
 
 from tests import support
 from tests.unit.simulated import SimulatedTestCase
 from vnuioa_agent.conf import load
+from vnuioa_agent.conf.reload import daemon_conf
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.settings import Settings
 
@@ -75,3 +78,16 @@ class SampleTest(support.TestCase):
         conf = load.agent_conf([ETC / "vnuioa.conf.sample"])
         self.assertEqual(("observe", 10), (conf.mode, conf.sample_interval))
         self.assertEqual(Settings(), load.settings(conf, live=False))
+
+
+class DropInTest(support.TestCase):
+    def test_the_commands_read_vnuioa_conf_d_as_the_units_daemon_does(self):
+        home = self.directory / ".vnuioa"
+        (home / "vnuioa.conf.d").mkdir(parents=True)
+        (home / "vnuioa.conf").write_text("[DEFAULT]\nmode = observe\n")
+        (home / "vnuioa.conf.d/1.conf").write_text("[DEFAULT]\nmode = enforce\npolicy = paper\n")
+        with mock.patch.dict(os.environ, HOME=str(self.directory)):
+            daemon = daemon_conf()
+            load.parse(daemon, [f"--config-file={home}/vnuioa.conf"], project="vnuioa")
+            for conf in (daemon, load.agent_conf(None)):
+                self.assertEqual(("observe", "paper"), (conf.mode, conf.policy))
