@@ -6,9 +6,12 @@ import functools
 import socket
 import tempfile
 from pathlib import Path
+from unittest import mock
 from urllib.parse import urlsplit
 
 import requests
+from oslo_policy import policy as oslo_policy
+from placement import policy
 
 from vnuioa_agent.model import report_format
 from vnuioa_agent.model.report import provider_uuid
@@ -38,6 +41,16 @@ def application():
     return placement.placement_app(Path(directory.name))
 
 
+def _conf():
+    """Return the running service's options, which its policy enforcer holds."""
+    application()
+    return policy._ENFORCER.conf
+
+
+def option_is_known(name):
+    return name in _conf().placement
+
+
 def free_port():
     """Return a port that nothing listens on, and that this process has not been given before."""
     while True:
@@ -56,6 +69,7 @@ class Placement:
         # A test may set this to answer 200 in placement's stead, as a proxy might.
         self.wrong_body = lambda method, path: None
         self._running = contextlib.ExitStack()
+        self._test = test
         test.addCleanup(self.stop)
         self.start()
         self._empty()
@@ -70,6 +84,14 @@ class Placement:
 
     def call(self, method, path, json=None):
         return requests.request(method, self.url + path, json=json, headers=HEADERS, timeout=60)
+
+    def set_option(self, name, value):
+        _conf().set_override(name, value, "placement")
+        self._test.addCleanup(_conf().clear_override, name, "placement")
+
+    def forbid(self, rule):
+        denial = oslo_policy.Rules.from_dict({rule: "!"})
+        self._test.enterContext(mock.patch.dict(policy._ENFORCER.rules, denial))
 
     def spoil(self, body, number):
         """Answer with this body in place of one request, counted from the next as 0."""

@@ -1,4 +1,4 @@
-"""Every host's report, read from placement in one request and kept by each scheduler worker."""
+"""Every host's report, read from placement and kept by each scheduler worker."""
 
 import functools
 import logging
@@ -14,6 +14,7 @@ from nova import utils
 
 from vnuioa_agent.model import report_format
 from vnuioa_agent.model._candidate import Candidate, CandidateFactory
+from vnuioa_agent.model._report_query import read_summaries
 from vnuioa_agent.model.errors import BadInput, Unavailable, one_line
 from vnuioa_nova import conf
 from vnuioa_nova.conf import CONF
@@ -27,6 +28,10 @@ _READS_PER_LIFETIME = 3
 # Under eventlet nothing else runs until the reader yields, which it does after so many reports.
 _REPORTS_PER_TURN = 100
 _WRONG_ANSWER = "the answer is not placement's; check the endpoint, and any proxy"
+
+
+class _NoReports(Exception):
+    """No agent has reported yet, so the resource class does not exist."""
 
 
 class Reading(NamedTuple):
@@ -110,15 +115,20 @@ class ReportCache:
         if self._client is None:
             self._client = utils.get_ksa_adapter("placement")
             self._client.session.timeout = timeout_s  # For the requests to Keystone too.
-        response = self._client.get(report_format.QUERY, microversion="1.36", raise_exc=False)
-        refused = response.status_code == HTTPStatus.BAD_REQUEST
-        if refused and report_format.FORMAT_CLASS in response.text:
-            return {}  # No agent has reported yet, so the class does not exist.
-        response.raise_for_status()
         try:
-            return {**response.json()["provider_summaries"]}
+            return read_summaries(self._get)
+        except _NoReports:
+            return {}
         except (KeyError, TypeError, ValueError):
             raise Unavailable(_WRONG_ANSWER) from None
+
+    def _get(self, path: str) -> Any:
+        response = self._client.get(path, microversion="1.36", raise_exc=False)
+        refused = response.status_code == HTTPStatus.BAD_REQUEST
+        if refused and report_format.FORMAT_CLASS in response.text:
+            raise _NoReports
+        response.raise_for_status()
+        return response.json()
 
     def take(self, summaries: Mapping[str, Any]) -> None:
         """Keep the reports in placement's provider summaries. Only changed ones are decoded."""

@@ -47,7 +47,9 @@ _BODIES = {
     "POST /resource_providers": _PROVIDER,
     "GET /resource_providers/[^/]+": _PROVIDER,
     "GET /resource_providers/[^/]+/inventories": _fields(inventories=_typed(dict)),
-    "PUT /resource_providers/[^/]+/inventories": _fields(resource_provider_generation=_typed(int)),
+    "PUT /resource_providers/[^/]+/(aggregates|inventories)": _fields(
+        resource_provider_generation=_typed(int)
+    ),
     "GET /resource_classes": _fields(resource_classes=_list_of(_fields(name=_typed(str)))),
     "GET /allocation_candidates": _fields(provider_summaries=_map_of(_SUMMARY)),
 }

@@ -1,6 +1,7 @@
 """Our requests to placement. Only our own providers and resource classes are ever written."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -9,6 +10,7 @@ from urllib.parse import urlsplit
 from keystoneauth1 import adapter, exceptions
 
 from vnuioa_agent.model import report_format
+from vnuioa_agent.model._report_query import aggregate_of, read_summaries
 from vnuioa_agent.model.errors import Unavailable
 from vnuioa_agent.model.report import provider_name, provider_uuid
 from vnuioa_agent.reporting._answers import is_placements
@@ -45,7 +47,7 @@ class Placement:
     def reports(self) -> dict[str, dict[str, int]]:
         """Return the totals of every report, by provider."""
         try:
-            summaries = self.request("GET", report_format.QUERY)["provider_summaries"]
+            summaries = read_summaries(functools.partial(self.request, "GET"))
         except Rejected as error:
             if error.status == HTTPStatus.BAD_REQUEST and report_format.FORMAT_CLASS in str(error):
                 return {}  # No agent has reported yet, so the class does not exist.
@@ -60,7 +62,7 @@ class Placement:
             try:
                 generation = self._generations.pop(compute_uuid, None)
                 if generation is None:
-                    generation = self._provider(compute_uuid)["generation"]
+                    generation = self._join_aggregate(self._provider(compute_uuid))
                 body = {"resource_provider_generation": generation, "inventories": inventories}
                 written = self.request("PUT", path, json=body)
             except Rejected as error:
@@ -104,6 +106,18 @@ class Placement:
             f"{method} {path}: the answer from {server} is not placement's "
             f"(HTTP {response.status_code}); check the endpoint, and any proxy"
         )
+
+    def _join_aggregate(self, provider: Mapping[str, Any]) -> int:
+        """Let readers page through the reports, and return the provider's generation after that."""
+        uuid, generation = provider["uuid"], int(provider["generation"])
+        body = {"resource_provider_generation": generation, "aggregates": [aggregate_of(uuid)]}
+        try:
+            joined = self.request("PUT", f"/resource_providers/{uuid}/aggregates", json=body)
+        except Rejected as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            return generation  # The report is still found, at the cost of a request of its own.
+        return int(joined["resource_provider_generation"])
 
     def _provider(self, compute_uuid: str) -> Any:
         uuid = provider_uuid(compute_uuid)

@@ -32,7 +32,7 @@ class FleetTest(OperatorTestCase):
         self.placement.call("PUT", f"/resource_providers/{bare}/traits", marked)
         self.written(newer := self.compute("newer"), 1)
         path = f"/resource_providers/{provider_uuid(newer)}/inventories/CUSTOM_VNUIOA_FORMAT"
-        self.placement.call("PUT", path, {"resource_provider_generation": 1, "total": 99})
+        self.placement.call("PUT", path, {"resource_provider_generation": 2, "total": 99})
 
         self.assertEqual(
             [

@@ -120,6 +120,7 @@ class PlacementTest(SimulatedTestCase):
             ("PUT", f"{ours}/inventories"),
             ("GET", ours),
             ("POST", "/resource_providers"),
+            ("PUT", f"{ours}/aggregates"),
             ("GET", "/resource_classes"),
             ("PUT", "/resource_classes/CUSTOM_VNUIOA_TIME"),
         ]
