@@ -1,0 +1,106 @@
+"""After stack.sh: boots servers, and checks that the plugin and the agent placed them."""
+
+import ast
+import json
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import cloud
+from commands import AGENT, BIN, OPENSTACK, expect, journal, run, say, vnuioa, wait_for
+
+SCHEDULER = "devstack@n-sch"
+NIC_NODE, NIC_CPUS = 1, (2, 3)
+
+
+def check_validator():
+    command = f"{OPENSTACK} --os-compute-api-version 2.86 flavor set preferred"
+    command += " --property vnuioa:workload=nonsense"
+    done = subprocess.run(command.split(), capture_output=True, text=True)
+    refused = done.returncode and "vnuioa:workload" in done.stderr
+    expect("nova-api refuses a bad extra spec", refused, done.stderr.strip())
+
+
+def report_after(moment):
+    """Wait for the host's report to be newer than a moment, and return it."""
+
+    def report():
+        asked = time.time()
+        hosts = vnuioa("fleet --os-cloud devstack-admin")["hosts"]
+        (ours,) = (host for host in hosts if host["host"] == cloud.HOST)
+        say(ours)
+        return ours["state"] == "fresh" and asked - ours["age_s"] > moment and ours
+
+    return wait_for("a report in placement", report)
+
+
+def check_filter():
+    server = cloud.boot("required", "--network provider")
+    counts = re.findall(r"Filter (\w+) returned (\d+) host", journal(SCHEDULER))[-2:]
+    rejected_one = [count for _, count in counts] == ["2", "1"]
+    ours_did = rejected_one and counts[1][0] == "LocalityFilter"
+    expect("our filter rejected one of two hosts", ours_did, counts)
+    where = server["status"], server["OS-EXT-SRV-ATTR:host"], server.get("fault")
+    expect("the server runs on the agent's host", where[:2] == ("ACTIVE", cloud.HOST), where)
+    return server
+
+
+def check_weigher():
+    server = cloud.boot("preferred", "--nic none")
+    expect("a server that may go anywhere runs", server["status"] == "ACTIVE", server["status"])
+    logged = re.findall(r"LocalityWeigher: raw weights (\{.*?\})", journal(SCHEDULER))
+    weights = ast.literal_eval(logged[-1]) if logged else {}
+    # It gives 0 unless it has read a report.
+    scored = weights.get((cloud.HOST, cloud.HOST), 0) > 0.5
+    expect("our weigher scored the host by its report", scored, weights)
+
+
+def check_home(server):
+    console = Path(f"/opt/stack/data/nova/instances/{server['id']}/console.log")
+    wait_for("the guest to fill its RAM", lambda: "READY" in run(f"sudo cat {console}"))
+
+    def homed():
+        guests = vnuioa("status")["instances"]
+        say(guests)
+        return any(g["uuid"] == server["id"] and g["home"] == [NIC_NODE] for g in guests)
+
+    wait_for("the agent to show the guest at home beside its NIC", homed)
+    domain = server["OS-EXT-SRV-ATTR:instance_name"]
+    view = json.loads(run(f"sudo python3 /opt/test/kernel_view.py {domain} {cloud.RAM_MIB}"))
+    pages = view["ram_pages"]
+    share = pages.get(str(NIC_NODE), 0) / sum(pages.values())
+    expect("the kernel has its RAM on the NIC's node", share >= 0.95, pages)
+    move = vnuioa(f"explain {server['id']}")["last_move"]
+    expect("the agent put it there", move and move["status"] == "done", move)
+    say(run(f"sudo {BIN}/vnuioa status"))
+
+
+def check_logs():
+    for unit in (AGENT, SCHEDULER):
+        errors = re.findall(r"^(?:ERROR|CRITICAL) vnuioa.*", journal(unit), re.MULTILINE)
+        expect(f"we logged no error in {unit}", not errors, errors)
+
+
+def main():
+    cloud.add_provider_network()
+    plugged = time.time()
+    cloud.add_image()
+    cloud.add_flavors()
+    check_validator()
+    cloud.add_other_host()
+    report = report_after(plugged)
+    expect("the agent reports that it enforces", report["enforcing"], report)
+
+    server = check_filter()
+    booted = time.time()
+    check_home(server)
+    report = report_after(booted)
+    expect("the report counts the guest", report["vcpus"] >= 1, report)
+    check_weigher()
+    say(run(f"sudo {BIN}/vnuioa doctor"))
+    check_logs()
+
+
+if __name__ == "__main__":
+    main()

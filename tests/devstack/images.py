@@ -1,0 +1,56 @@
+"""The DevStack host's image: Debian, the user's clones, and what they need from pip."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.lab import images as lab
+
+HERE = Path(__file__).parent
+CACHE = lab.CACHE.with_name("devstack")
+PROJECTS = ("devstack", "requirements", "keystone", "glance", "placement", "neutron", "nova")
+BUILD_REQUIREMENTS = ("pbr", "setuptools")
+PASSED_TO_ROOT = "VNUIOA_LAB_MIRROR,PIP_CERT,PIP_INDEX_URL,https_proxy"
+
+
+def build(directory, branch):
+    """Take each step that an earlier run has not finished."""
+    directory.mkdir(parents=True, exist_ok=True)
+    for step in ("sources", "debian", "python", "disk", "qemu"):
+        done = directory / f"{step}.done"
+        if done.exists():
+            continue
+        print(f"Building the image: {step}", flush=True)
+        if step == "sources":
+            _gather_sources(directory, branch)
+        else:
+            sudo = ("sudo", f"--preserve-env={PASSED_TO_ROOT}") if os.geteuid() else ()
+            alone = ("unshare", "--mount-proc", "--pid", "--kill-child")
+            lab.run(*sudo, *alone, HERE / "image" / "build.sh", directory, step)
+        done.touch()
+
+
+def qemu_img(directory, *arguments):
+    usr = directory / "qemu" / "usr"
+    libraries = usr / "lib" / "x86_64-linux-gnu"
+    loader = (libraries / "ld-linux-x86-64.so.2", "--library-path", libraries)
+    return subprocess.check_output([*loader, usr / "bin" / "qemu-img", *arguments], text=True)
+
+
+def _gather_sources(directory, branch):
+    base = os.environ.get("GIT_BASE", "")
+    if not base.startswith("file://"):
+        raise SystemExit(
+            f"Set GIT_BASE to file:///DIR, where DIR/openstack has clones of {', '.join(PROJECTS)}"
+        )
+    shutil.rmtree(directory / "sources", ignore_errors=True)
+    for name in PROJECTS:
+        # Deep enough for pbr to find the last release's tag on a stable branch.
+        clone = ("git", "clone", "--quiet", "--depth=100", "--branch", branch)
+        if subprocess.call([*clone, f"{base}/openstack/{name}", directory / "sources" / name]):
+            raise SystemExit(f"Cannot clone the branch {branch} of {base}/openstack/{name}")
+    wanted = [*lab.requirements(), *BUILD_REQUIREMENTS]
+    (directory / "plugin-requirements.txt").write_text("\n".join(wanted))
+    if not (directory / "key").exists():
+        lab.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", directory / "key")
