@@ -1,5 +1,6 @@
 """The DevStack host: a QEMU guest with two NUMA nodes and no route out, which can be saved."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -106,13 +107,14 @@ class Machine:
             raise SystemExit(f"QEMU could not {line}: {complaint}")
 
     def _ask(self, command, arguments=None):
-        print(json.dumps({"execute": command, "arguments": arguments or {}}), file=self._qmp)
-        self._qmp.flush()
-        for answer in map(json.loads, self._qmp):
-            if "error" in answer:
-                raise SystemExit(f"QEMU refused {command}: {answer['error']['desc']}")
-            if "return" in answer:
-                return answer["return"]
+        with contextlib.suppress(ConnectionError):
+            print(json.dumps({"execute": command, "arguments": arguments or {}}), file=self._qmp)
+            self._qmp.flush()
+            for answer in map(json.loads, self._qmp):
+                if "error" in answer:
+                    raise SystemExit(f"QEMU refused {command}: {answer['error']['desc']}")
+                if "return" in answer:
+                    return answer["return"]
         raise SystemExit(f"QEMU exited with status {self.qemu.wait()}")
 
     def _qemu_command(self, qmp_fd):
@@ -129,9 +131,9 @@ class Machine:
             -netdev user,id=management,restrict=on,net=192.0.2.0/24,{self._forward()}
             -device virtio-net-pci,netdev=management,mac=52:54:00:00:00:01,romfile=
             -device pxb-pcie,id=root1,bus=pcie.0,bus_nr=128,numa_node=1
-            -device pcie-root-port,id=slot,bus=root1,chassis=1
+            -device pcie-root-port,id=slot1,bus=root1,chassis=1
             -netdev hubport,id=uplink,hubid=0 -netdev hubport,id=unplugged,hubid=0
-            -device virtio-net-pci,netdev=uplink,bus=slot,mac=52:54:00:00:00:02,romfile=
+            -device virtio-net-pci,netdev=uplink,bus=slot1,mac=52:54:00:00:00:02,romfile=
         """
         for n in range(2):
             options += f"""
