@@ -8,6 +8,10 @@ function install_vnuioa {
     else
         setup_develop "$VNUIOA_DIR"
     fi
+    # DevStack's environment is on neither the user's PATH nor sudo's.
+    if [[ $GLOBAL_VENV == True ]]; then
+        sudo ln -sf "$(get_python_exec_prefix)/vnuioa" "$VNUIOA_LINK"
+    fi
 }
 
 # Add an entry to a list in [filter_scheduler], keeping what is there or else Nova's default.
@@ -48,6 +52,9 @@ function configure_vnuioa_agent {
 }
 
 function start_vnuioa_agent {
+    # Have systemd wait until it is ready, or stack.sh could succeed with an agent that cannot start.
+    mkdir -p "$SYSTEMD_DIR"
+    iniset -sudo "$SYSTEMD_DIR/devstack@vnuioa-agent.service" Service Type notify
     # It starts as root to fork its helper, and so with no bytecode left in the stack user's checkout.
     run_process vnuioa-agent "$(get_python_exec_prefix)/vnuioa-agent --config-file $VNUIOA_CONF" \
         root root PYTHONDONTWRITEBYTECODE=1
@@ -70,13 +77,19 @@ case "$1 ${2:-}" in
         ;;
     # Not earlier: nova-cpu.conf is written as nova-compute starts.
     "stack extra")
-        start_vnuioa_agent
+        if is_service_enabled vnuioa-agent; then
+            echo_summary "Starting vNUIOA"
+            start_vnuioa_agent
+        fi
         ;;
     "unstack "*)
         stop_process vnuioa-agent
         ;;
     "clean "*)
         sudo rm -f "$VNUIOA_CONF"
+        if [[ -L $VNUIOA_LINK ]]; then
+            sudo rm "$VNUIOA_LINK"
+        fi
         if [[ -d $VNUIOA_CONF_DIR ]]; then
             sudo rmdir --ignore-fail-on-non-empty "$VNUIOA_CONF_DIR"
         fi

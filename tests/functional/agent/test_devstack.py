@@ -49,6 +49,7 @@ class DevStackTest(support.TestCase):
         self.file("", "stack/requirements/upper-constraints.txt")
         self.file("#!/bin/sh\n", "stack/requirements/.venv/bin/edit-constraints").chmod(0o755)
         self.conf = work / "etc/vnuioa.conf"
+        self.link = work / "vnuioa"
 
     def devstack(self, mode, services):
         self.file(
@@ -62,6 +63,7 @@ RABBIT_PASSWORD=secret
 SERVICE_PASSWORD=secret
 ENABLED_SERVICES={services}
 VNUIOA_CONF_DIR={self.conf.parent}
+VNUIOA_LINK={self.link}
 VNUIOA_NICS=eth7
 enable_plugin vnuioa file://{self.repository} main
 """,
@@ -94,7 +96,7 @@ enable_plugin vnuioa file://{self.repository} main
         self.assertIn(f"start {UNIT}", (self.directory / "systemctl.log").read_text())
         unit = configparser.ConfigParser(interpolation=None)
         unit.read(self.directory / "units" / UNIT)
-        self.assertEqual("root", unit["Service"]["User"])
+        self.assertEqual(("root", "notify"), (unit["Service"]["User"], unit["Service"]["Type"]))
         # Start what systemd would, but away from this machine's own state. It is ended before its
         # second sample, which is when it would first call placement or the bus.
         host = SimulatedHost(self.directory / "host", "host", Hardware())
@@ -120,9 +122,10 @@ enable_plugin vnuioa file://{self.repository} main
         self.devstack("stack", f"{CONTROLLER},{COMPUTE}")
         self.check_scheduler()
         self.check_agent()
+        self.assertIn("doctor", self.run_program(self.link, "--help"))
         self.devstack("unstack", f"{CONTROLLER},{COMPUTE}")
         self.assertIn(f"stop {UNIT}", (self.directory / "systemctl.log").read_text())
-        self.assertFalse(self.conf.parent.exists())
+        self.assertFalse(self.conf.parent.exists() or self.link.is_symlink())
 
     def test_a_controller_gets_no_agent(self):
         self.devstack("stack", CONTROLLER)
