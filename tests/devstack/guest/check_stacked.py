@@ -1,25 +1,33 @@
 """After stack.sh: boots servers, and checks that the plugin and the agent placed them."""
 
 import ast
+import http.client
 import json
 import re
-import subprocess
 import time
 from pathlib import Path
 
 import cloud
-from commands import AGENT, BIN, OPENSTACK, expect, journal, run, say, vnuioa, wait_for
+from commands import AGENT, expect, journal, openstack, run, say, vnuioa, wait_for
 
 SCHEDULER = "devstack@n-sch"
 NIC_NODE, NIC_CPUS = 1, (2, 3)
 
 
 def check_validator():
-    command = f"{OPENSTACK} --os-compute-api-version 2.86 flavor set preferred"
-    command += " --property vnuioa:workload=nonsense"
-    done = subprocess.run(command.split(), capture_output=True, text=True)
-    refused = done.returncode and "vnuioa:workload" in done.stderr
-    expect("nova-api refuses a bad extra spec", refused, done.stderr.strip())
+    # `openstack flavor set` asks for a microversion from before Nova validated extra specs.
+    headers = {
+        "Content-Type": "application/json",
+        "OpenStack-API-Version": "compute 2.86",
+        "X-Auth-Token": openstack("token issue")["id"],
+    }
+    body = json.dumps({"extra_specs": {"vnuioa:workload": "nonsense"}})
+    api = http.client.HTTPConnection("127.0.0.1")
+    api.request("POST", "/compute/v2.1/flavors/1/os-extra_specs", body, headers)
+    response = api.getresponse()
+    answer = response.read().decode()
+    refused = response.status == 400 and "vnuioa:workload" in answer
+    expect("nova-api refuses a bad extra spec", refused, answer)
 
 
 def report_after(moment):
@@ -73,7 +81,7 @@ def check_home(server):
     expect("the kernel has its RAM on the NIC's node", share >= 0.95, pages)
     move = vnuioa(f"explain {server['id']}")["last_move"]
     expect("the agent put it there", move and move["status"] == "done", move)
-    say(run(f"sudo {BIN}/vnuioa status"))
+    say(run("sudo vnuioa status"))
 
 
 def check_logs():
@@ -98,7 +106,7 @@ def main():
     report = report_after(booted)
     expect("the report counts the guest", report["vcpus"] >= 1, report)
     check_weigher()
-    say(run(f"sudo {BIN}/vnuioa doctor"))
+    say(run("sudo vnuioa doctor"))
     check_logs()
 
 

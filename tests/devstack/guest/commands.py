@@ -26,7 +26,7 @@ def openstack(arguments):
 
 
 def vnuioa(arguments):
-    return json.loads(run(f"sudo {BIN}/vnuioa {arguments} -f json"))
+    return json.loads(run(f"sudo vnuioa {arguments} -f json"))
 
 
 def journal(unit):

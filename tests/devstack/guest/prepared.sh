@@ -10,8 +10,8 @@ if ! declare -F devstack_run_plugins > /dev/null; then
 fi
 
 function fetch_plugins {
-    # DevStack's own prefix forks twice for each line that it traces.
-    PS4='+ ${BASH_SOURCE##*/}:${FUNCNAME:-main}:$LINENO: '
+    # Offline or not, stack.sh would go on to make bindep's environment again.
+    VIRTUALENV_CMD=true
     OFFLINE=False devstack_fetch_plugins
 }
 

@@ -7,6 +7,8 @@
 here=$(dirname "$0")
 
 stack() {
+    # stack.sh restarts a RabbitMQ that has not finished starting.
+    sudo systemctl start rabbitmq-server
     if [[ -e ~/unfinished ]]; then
         unstack_sh
     fi
