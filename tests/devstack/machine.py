@@ -132,7 +132,7 @@ class Machine:
             -device virtio-net-pci,netdev=management,mac=52:54:00:00:00:01,romfile=
             -device pxb-pcie,id=root1,bus=pcie.0,bus_nr=128,numa_node=1
             -device pcie-root-port,id=slot1,bus=root1,chassis=1
-            -netdev hubport,id=uplink,hubid=0 -netdev hubport,id=unplugged,hubid=0
+            -netdev hubport,id=uplink,hubid=0
             -device virtio-net-pci,netdev=uplink,bus=slot1,mac=52:54:00:00:00:02,romfile=
         """
         for n in range(2):
