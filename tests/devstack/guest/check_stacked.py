@@ -26,7 +26,7 @@ def check_validator():
     api.request("POST", "/compute/v2.1/flavors/1/os-extra_specs", body, headers)
     response = api.getresponse()
     answer = response.read().decode()
-    refused = response.status == 400 and "vnuioa:workload" in answer
+    refused = response.status == 400 and "nonsense" in answer
     expect("nova-api refuses a bad extra spec", refused, answer)
 
 
@@ -35,7 +35,7 @@ def report_after(moment):
 
     def report():
         asked = time.time()
-        hosts = vnuioa("fleet --os-cloud devstack-admin")["hosts"]
+        hosts = vnuioa("fleet --max-age 900 --os-cloud devstack-admin")["hosts"]
         (ours,) = (host for host in hosts if host["host"] == cloud.HOST)
         say(ours)
         return ours["state"] == "fresh" and asked - ours["age_s"] > moment and ours
@@ -74,20 +74,26 @@ def check_home(server):
         return any(g["uuid"] == server["id"] and g["home"] == [NIC_NODE] for g in guests)
 
     wait_for("the agent to show the guest at home beside its NIC", homed)
+
+    def moved():
+        move = vnuioa(f"explain {server['id']}")["last_move"]
+        say(move)
+        return move and move["status"] == "done"
+
+    wait_for("the agent to have put it there", moved)
     domain = server["OS-EXT-SRV-ATTR:instance_name"]
     view = json.loads(run(f"sudo python3 /opt/test/kernel_view.py {domain} {cloud.RAM_MIB}"))
     pages = view["ram_pages"]
     share = pages.get(str(NIC_NODE), 0) / sum(pages.values())
     expect("the kernel has its RAM on the NIC's node", share >= 0.95, pages)
-    move = vnuioa(f"explain {server['id']}")["last_move"]
-    expect("the agent put it there", move and move["status"] == "done", move)
     say(run("sudo vnuioa status"))
 
 
 def check_logs():
     for unit in (AGENT, SCHEDULER):
-        errors = re.findall(r"^(?:ERROR|CRITICAL) vnuioa.*", journal(unit), re.MULTILINE)
-        expect(f"we logged no error in {unit}", not errors, errors)
+        log = journal(unit)
+        errors = re.findall(r"^(?:ERROR|CRITICAL) vnuioa.*", log, re.MULTILINE)
+        expect(f"{unit} has a log, with no error of ours", log and not errors, errors)
 
 
 def main():
