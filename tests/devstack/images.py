@@ -17,7 +17,7 @@ PASSED_TO_ROOT = "VNUIOA_LAB_MIRROR,PIP_CERT,PIP_INDEX_URL,https_proxy"
 def build(directory, branch):
     """Take each step that an earlier run has not finished."""
     directory.mkdir(parents=True, exist_ok=True)
-    for step in ("sources", "debian", "python", "disk", "qemu"):
+    for step in ("sources", "debian", "python", "disk", "tidy", "qemu"):
         done = directory / f"{step}.done"
         if done.exists():
             continue

@@ -74,6 +74,10 @@ step_disk() {
     chown --reference="$out" "$out"/{vmlinuz,initrd,disk}
 }
 
+step_tidy() {
+    rm -rf --one-file-system "$root" "$out/sources"
+}
+
 step_qemu() {
     rm -rf "$out/qemu"
     mmdebstrap --mode=root --variant=extract --include=qemu-system-x86,qemu-utils \
