@@ -58,17 +58,54 @@ when_unlocked() {
     done
 }
 
+# The demo and most tests use Nova 34, which needs a newer Python than we do.
+need_python_for_nova() {
+    command -v "$PYTHON" > /dev/null || fail "$PYTHON is missing; install Python 3.11 or later"
+    "$PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+        fail "$("$PYTHON" -V) is too old; name Python 3.11 or later in PYTHON"
+}
+
 # Make the environment .tox/NAME with these pip arguments, unless it is there and up to date.
 need_venv() {
     local venv=.tox/$1 stamp
     shift
-    command -v "$PYTHON" > /dev/null || fail "$PYTHON is missing; install Python 3.11 or later"
-    "$PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
-        fail "$("$PYTHON" -V) is too old; name Python 3.11 or later in PYTHON"
     stamp=$(echo "$PWD $*" | cat - pyproject.toml | cksum)
     [[ ! -f $venv/stamp || $(< "$venv/stamp") != "$stamp" ]] || return 0
     echo "Setting up $venv; later runs skip this" >&2
     "$PYTHON" -m venv --clear "$venv"
     "$venv/bin/pip" install --quiet --disable-pip-version-check "$@" >&2
     echo "$stamp" > "$venv/stamp"
+}
+
+# Print the path of a Python, given as a version such as 3.10, as a command, or as "any".
+find_python() {
+    local wanted=$1 python prefix=$PWD/.tox/python$1
+    local candidates=("$wanted")
+    if [[ $wanted == any ]]; then
+        candidates=("$PYTHON")
+    elif [[ $wanted =~ ^3\.[0-9]+$ ]]; then
+        candidates=("python$wanted" "$prefix/bin/python")
+        candidates+=("${PYENV_ROOT:-$HOME/.pyenv}/versions/$wanted".*/bin/python)
+    fi
+    for python in "${candidates[@]}"; do
+        # A version manager's shim can be on the PATH and still not run.
+        "$python" -c 'import sys; print(sys.executable)' 2> /dev/null && return
+    done
+    [[ $wanted =~ ^3\.[0-9]+$ ]] || fail "${candidates[0]} is no Python that runs"
+    command -v micromamba > /dev/null ||
+        fail "Python $wanted is missing; install python$wanted, or micromamba to have it fetched"
+    echo "Getting Python $wanted from conda-forge" >&2
+    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "python=$wanted" >&2 ||
+        fail "conda-forge has no Python $wanted for this machine"
+    echo "$prefix/bin/python"
+}
+
+# Make an empty environment for a Python, and put uv on the PATH to fill it. Unlike pip, uv does so
+# in seconds.
+fresh_venv() {
+    local python
+    python=$(find_python "$2") || exit
+    need_venv uv 'uv>=0.9'
+    PATH=$PWD/.tox/uv/bin:$PATH
+    uv venv --quiet --clear --python "$python" "$1"
 }

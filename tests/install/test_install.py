@@ -1,27 +1,18 @@
 """The package as users get it: in a new environment, outside the checkout."""
 
-import subprocess
 import sys
 import venv
 
 from tests import support
+from tests.install.base import CommandTestCase
 
 
-class InstallTest(support.TestCase):
+class InstallTest(CommandTestCase):
     def setUp(self):
         super().setUp()
         self.repository = support.commit_working_tree(self.directory / "repository")
         venv.create(self.directory / "venv", with_pip=True)
         self.bin = self.directory / "venv" / "bin"
-
-    def call(self, *command):
-        done = subprocess.run(command, capture_output=True, text=True, cwd=self.directory)
-        return done.returncode, done.stdout, done.stderr
-
-    def check_call(self, *command):
-        code, out, err = self.call(*command)
-        self.assertEqual(0, code, out + err)
-        return out
 
     def check_demo(self):
         code, out, err = self.call(self.bin / "vnuioa", "demo")

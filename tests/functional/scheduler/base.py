@@ -28,6 +28,9 @@ class CloudTestCase(base.ServersTestBase):
 
     def setUp(self):
         self.useFixture(ThreadSafety())
+        if not getattr(self, "CAST_AS_CALL", True):  # Nova 27's base class ignores this.
+            unused = fixtures.MockPatch("nova.tests.fixtures.CastAsCallFixture")
+            self.useFixture(unused).mock.return_value = fixtures.Fixture()
         super().setUp()
         self.neutron = self.useFixture(base.LibvirtNeutronFixture(self))
         self.directory = Path(self.useFixture(fixtures.TempDir()).path)

@@ -19,7 +19,8 @@ class _SharedLock(threading.Semaphore):
 
 class ThreadSafety(fixtures.Fixture):
     def _setUp(self):
-        if not utils.concurrency_mode_threading():
+        # Before Nova 32 there is only eventlet.
+        if not getattr(utils, "concurrency_mode_threading", bool)():
             return
         # Nova 32's compute copies a lock with this tree, and live-migrates on green threads.
         if "__getstate__" not in vars(provider_tree.ProviderTree):

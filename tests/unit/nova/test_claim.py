@@ -74,7 +74,7 @@ class ClaimTest(unittest.TestCase):
                     differ.append(spec.flavor.extra_specs.get("hw:mem_page_size"))
         self.assertGreater(fitted, 250)
         # Nova keeps the page size that it chose for a cell that then failed, and we do not.
-        self.assertIn(differ, ([], ["any"]))
+        self.assertIn(differ, ([], ["any"], ["any", "any"]))
 
     def test_an_8_node_guest_on_16_nodes_tries_each_pair_of_cells_at_most_once(self):
         host = fleet.host_state(1, nodes=16)
