@@ -15,12 +15,12 @@ PLAIN_TESTS=(
 upper_constraints() {
     local source=$1 series=$2 ref
     [[ -d $source ]] || { cat "$source" && return; } || fail "cannot read $source"
-    for ref in {origin/,}{stable,unmaintained}/"$series" "$series-eol" origin/master master; do
+    for ref in {origin/,}{stable,unmaintained}/"$series" "$series-eol"; do
         git -C "$source" show "$ref:upper-constraints.txt" 2> /dev/null || continue
         echo "Taking the constraints of $series from $ref" >&2
         return
     done
-    fail "$source is no clone of openstack/requirements"
+    fail "$source has no branch for $series with an upper-constraints.txt"
 }
 
 # Test one release, given as its line of nova-releases.txt. A backend may be named, or else "".
