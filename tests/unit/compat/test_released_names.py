@@ -9,6 +9,7 @@ from tests import hosts
 from tests.unit.simulated import ALL_CPUS, IO_FLAVOR, NIC_CPUS, TRAFFIC, SimulatedTestCase
 from vnuioa_agent import _compat
 from vnuioa_agent.applier._limits import Caps
+from vnuioa_agent.cmd._wiring.bus import importing_oslo_messaging
 from vnuioa_agent.model.move import Status, Trigger
 from vnuioa_agent.model.plan import History
 from vnuioa_agent.model.settings import Settings
@@ -27,7 +28,8 @@ class NamesTest(unittest.TestCase):
     def test_each_warns_in_the_program_that_uses_it(self):
         for key, target in _compat.MOVED.items():
             module, _, name = key.partition(":")
-            module = importlib.import_module(f"vnuioa_agent.{module}")
+            with importing_oslo_messaging():  # As the agent does, which needs no eventlet.
+                module = importlib.import_module(f"vnuioa_agent.{module}")
             new = pkgutil.resolve_name(f"vnuioa_agent.{target}")
             rest = (each for each in module.__all__ if f"{key}:{each}" not in _compat.MOVED)
             for each in [name] if name else rest:

@@ -1,6 +1,8 @@
 """Lines of vnuioa.conf that parse, but do not do what was meant."""
 
+import importlib.util
 import re
+import unittest
 
 from keystoneauth1 import loading
 from oslo_config import generator
@@ -62,6 +64,7 @@ class MistakeTest(SimulatedTestCase):
         second = "[guests]\nexclude_instances = c\n[placement]\npassword = a #b"
         self.assertEqual([], self.mistakes(first, second))
 
+    @unittest.skipUnless(importlib.util.find_spec("nova"), "this reads Nova's own options")
     def test_nothing_in_the_sample_or_that_nova_conf_can_hold_is_a_mistake(self):
         sample = (support.PROJECT / "etc/vnuioa.conf.sample").read_text()
         self.assertEqual([], self.mistakes(re.sub(r"(?m)^#(\w+ = [^<\n]*)$", r"\1", sample)))
