@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import statistics
 import unittest
 
 from tests.hosts import guest, host, random_host
@@ -107,7 +106,9 @@ class RandomHostsTest(unittest.TestCase):
     def test_trades_keep_to_their_load_limit_and_leave_memory_free(self):
         for seed, (snapshot, without, plan) in enumerate(full_hosts()):
             nodes = snapshot.nodes
-            mean = statistics.fmean(*zip(*((n.load, n.cpus) for n in nodes.values()), strict=True))
+            mean = sum(n.load * n.cpus for n in nodes.values()) / sum(
+                n.cpus for n in nodes.values()
+            )
             limit = min(mean + 0.07, 0.8 if mean <= 0.8 else 1.02)
             for n, node in nodes.items():
                 most_load = max(limit, without.load_after[n])
