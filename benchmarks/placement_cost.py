@@ -23,6 +23,7 @@ from vnuioa_agent._decide.tracker import Reading, Tracker
 from vnuioa_agent.conf import load
 from vnuioa_agent.conf._deciding import decide_options
 from vnuioa_agent.model import report_format
+from vnuioa_agent.model._report_query import aggregate_of
 from vnuioa_agent.model.report import provider_name, provider_uuid
 from vnuioa_agent.model.snapshot import Snapshot
 from vnuioa_agent.reporting.reporter import Reporter
@@ -71,6 +72,14 @@ def _fill(db: sqlite3.Connection, hosts: int, reports: bool) -> None:
             "VALUES (?, ?, ?, 1, ?)",
             (key, uuid, name, key),
         )
+        if held is not _NOVAS_TOTALS:
+            aggregate = aggregate_of(uuid)
+            db.execute("INSERT OR IGNORE INTO placement_aggregates (uuid) VALUES (?)", (aggregate,))
+            db.execute(
+                "INSERT INTO resource_provider_aggregates (resource_provider_id, aggregate_id) "
+                "SELECT ?, id FROM placement_aggregates WHERE uuid = ?",
+                (key, aggregate),
+            )
         db.executemany(
             "INSERT INTO inventories (resource_provider_id, resource_class_id, total, reserved, "
             "min_unit, max_unit, step_size, allocation_ratio) VALUES (?, ?, ?, 0, 1, ?, 1, 1)",
