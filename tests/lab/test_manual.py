@@ -4,6 +4,7 @@ import re
 import uuid
 
 from tests import support
+from tests.lab import container_image
 from tests.lab.base import LabTestCase
 from tests.lab.host import NIC_NODE, cpus_of
 from tests.placement import Placement
@@ -12,11 +13,10 @@ from vnuioa_demo.agent import placement_options
 AWAY = 2
 VNUIOA = "/opt/vnuioa/bin/vnuioa"
 AS_OPERATOR = "setpriv --reuid nobody --regid {} --clear-groups"
-# What systemd-nspawn grants unless it is told otherwise.
-NSPAWN_CAPABILITIES = """
-    AUDIT_CONTROL AUDIT_WRITE CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID IPC_OWNER KILL LEASE
-    LINUX_IMMUTABLE MKNOD NET_BIND_SERVICE NET_BROADCAST NET_RAW SETFCAP SETGID SETPCAP SETUID
-    SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_NICE SYS_PTRACE SYS_RESOURCE SYS_TTY_CONFIG
+NEW_SOCKET_DIRECTORY = """
+systemctl stop openvswitch-switch ovs-vswitchd ovsdb-server
+rm -rf /run/openvswitch
+systemctl start openvswitch-switch
 """
 
 
@@ -75,55 +75,41 @@ class NewUserTest(LabTestCase):
 
 
 class ContainerTest(LabTestCase):
-    def nspawn(self):
-        """Return the manual's `podman run` for systemd-nspawn. The image is the host's software."""
-        manual = (support.PROJECT / "docs/how-to/containers.md").read_text()
-        command = re.search(r"(?s)podman run (.*?)\n +vnuioa\n", manual)[1]
-        kept = re.search(r"--cap-add (\S+)", command)[1].split(",")
-        dropped = ",".join(
-            f"CAP_{name}" for name in NSPAWN_CAPABILITIES.split() if name not in kept
-        )
-        volumes = re.findall(r"--volume (/[^:]+):[^:\s]+(:ro)?", command)
-        self.host.run(f"mkdir -p {' '.join(path for path, _ in volumes)}")
-        binds = [f"--bind{'-ro' * bool(read_only)}={path}" for path, read_only in volumes]
-        # nspawn makes the top of the cgroups read-only again, which a mount below it escapes.
-        binds.append("--bind=/sys/fs/cgroup/machine.slice")
-        self.host.run(
-            "mkdir -p /srv/image; cd /srv/image; mkdir -p etc usr/bin var; ln -sfn ../run var/run;"
-            "cp /etc/passwd /etc/group /etc/os-release /etc/ld.so.cache etc;"
-            "for name in bin lib lib64 sbin; do ln -sfn usr/$name $name; done"
-        )
-        return (
-            "-E SYSTEMD_NSPAWN_SHARE_NS_PID=1 -E SYSTEMD_NSPAWN_SHARE_NS_UTS=1 "
-            "-E SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 "
-            "-E SYSTEMD_NSPAWN_USE_CGNS=0 -p Delegate=yes -p KillMode=mixed "
-            "systemd-nspawn -q --register=no --keep-unit --console=pipe --kill-signal=TERM "
-            f"-D /srv/image --bind-ro=/usr --bind-ro=/opt/vnuioa --drop-capability={dropped} "
-            + " ".join(binds)
-        )
-
-    def test_slow_it_enforces_with_only_the_mounts_and_privileges_that_the_manual_lists(self):
+    def test_slow_the_image_enforces_when_it_is_run_as_the_manual_says(self):
+        container_image.load(self.host, "podman")
         self.stop_balancing()
         shared = cpus_of(0) | cpus_of(1) | cpus_of(2)
         self.share_cpus(shared)
         guest = self.guest("floating_sharedset", AWAY, shared=shared, work="spin", vcpus=1)
+        pid = guest.view()["pid"]
         self.configure("enforce", "[DEFAULT]\nlog_file = /var/lib/vnuioa/log\n")
         self.addCleanup(self.host.run, "rm /var/log/vnuioa.log")
         self.host.run("ln -sf /var/lib/vnuioa/log /var/log/vnuioa.log")
-        daemon = "/opt/vnuioa/bin/vnuioa-agent --config-file /etc/vnuioa/vnuioa.conf"
-        self.background("container", f"{self.nspawn()} {daemon}")
-        started = "test -s /var/lib/vnuioa/log && echo yes || systemctl status container >&2"
-        self.wait_for("its start", lambda: self.host.run(started))
+        self.host.run("mkdir -p /run/vnuioa /var/lib/vnuioa; : > /var/lib/vnuioa/log")
+
+        manual = (support.PROJECT / "docs/how-to/containers.md").read_text()
+        start, doctor = re.search(r"(?s)(podman run .*?)\n(podman exec .*?)\n", manual).groups()
+        self.addCleanup(self.host.run, "podman rm --force --ignore vnuioa_agent")
+        self.host.run(start)
         self.assertEqual("done", self.wait_for_move(guest)["status"])
         self.wait_for_lease(guest, NIC_NODE)
         self.assertGreaterEqual(guest.ram_share(NIC_NODE), 0.95)
 
-        status = "/proc/$(cat /run/vnuioa/agent.lock)/status"
-        bounding = self.host.run(f"grep CapBnd {status}; test ! -e $(dirname {status})/root/boot")
+        agent = self.host.run("cat /run/vnuioa/agent.lock").strip()
+        bounding = self.host.run(f"grep CapBnd /proc/{agent}/status")
         self.assertEqual(6, int(bounding.split()[1], 16).bit_count())
         newcomer = self.guest("floating_sharedset", None, shared=shared)
         (placed,) = self.wait_for("a placing", lambda: self.moves(newcomer))
         self.assertEqual(("boot", "done"), (placed["trigger"], placed["status"]))
         self.assertEqual([], self.warnings())
-        self.host.run("systemctl stop container")
+
+        self.host.run(NEW_SOCKET_DIRECTORY)
+        self.host.run(f"nsenter --target {agent} --mount test -S /run/openvswitch/db.sock")
+        diagnosis = self.host.run(f"{doctor} || true")
+        self.note(f"$ {doctor}\n{diagnosis}")
+        self.assertRegex(diagnosis, r"(?s)^(?!.*Failure).*enforcing")
+
+        self.wait_for_lease(guest, NIC_NODE)
+        self.host.run("podman stop vnuioa_agent")
         self.assertEqual(shared, guest.allowed_cpus())
+        self.assert_ran_throughout(guest, pid)
