@@ -1,0 +1,74 @@
+---
+- name: Look for the distribution's packages
+  ansible.builtin.command:
+    argv: [/usr/bin/python3, -c, "import ctypes, ensurepip, libvirt; ctypes.CDLL('libnuma.so.1')"]
+  register: vnuioa_agent_packages_found
+  changed_when: false
+  failed_when: false
+  check_mode: false
+
+- name: Supply the missing packages
+  when: vnuioa_agent_packages_found.rc != 0
+  block:
+    - name: Find out the distribution
+      ansible.builtin.setup:
+        gather_subset: [min]
+
+    - name: Install the distribution's packages
+      ansible.builtin.package:
+        name: "{{ vnuioa_agent_packages[ansible_facts.os_family] }}"
+        state: present
+
+- name: Add the account
+  ansible.builtin.user:
+    name: vnuioa
+    system: true
+    home: /var/lib/vnuioa
+    create_home: false
+    shell: /usr/sbin/nologin
+
+# The agent imports most of its code after it has left root, whatever root's umask is.
+- name: Make the virtual environment
+  ansible.builtin.shell:
+    cmd: umask 022 && /usr/bin/python3 -m venv --system-site-packages /opt/vnuioa
+    creates: /opt/vnuioa/bin/pip
+
+- name: Copy the wheel
+  ansible.builtin.copy:
+    src: "{{ vnuioa_agent_wheel }}"
+    dest: /opt/vnuioa/{{ vnuioa_agent_wheel | basename }}
+    owner: root
+    group: root
+    mode: "0644"
+
+# The module `pip` would need the library `packaging` on the host.
+# pip skips a version that the system has, as it may for a scheduler, so that takes a second call.
+- name: Install the wheel
+  ansible.builtin.shell:
+    cmd: |
+      set -e
+      umask 022
+      wheel=/opt/vnuioa/{{ vnuioa_agent_wheel | basename | quote }}
+      install="/opt/vnuioa/bin/pip install --no-cache-dir --no-input"
+      $install {{ vnuioa_agent_pip_arguments | map('quote') | join(' ') }} "${wheel}[agent]"
+      test -e /opt/vnuioa/bin/vnuioa-agent || $install --no-deps --ignore-installed "$wheel"
+  register: vnuioa_agent_pip
+  changed_when: "'Successfully installed' in vnuioa_agent_pip.stdout"
+
+# Before version 250, systemd looks for the unit's command only in places such as this.
+- name: Link the commands
+  ansible.builtin.file:
+    src: /opt/vnuioa/bin/{{ item }}
+    dest: /usr/local/sbin/{{ item }}
+    state: link
+    force: true
+    follow: false
+  loop: [vnuioa, vnuioa-agent]
+
+- name: Install the unit
+  ansible.builtin.copy:
+    src: vnuioa-agent.service
+    dest: "{{ vnuioa_agent_unit }}"
+    owner: root
+    group: root
+    mode: "0644"
