@@ -10,6 +10,7 @@ from tests.lab import images
 
 NAME = "localhost/vnuioa"
 CACHE = images.CACHE.parent / "container"
+STORE = "/var/lib/containers/storage"
 CONTAINERFILE = "etc/container/Containerfile"
 INPUTS = (CONTAINERFILE, "etc/container/*.sh", "pyproject.toml", "setup.*", "vnuioa_*/**/*.py")
 # Their tags keep these stages' layers for the next build, when the others are pruned.
@@ -34,10 +35,48 @@ def archive():
 
 def load(host, engine):
     """Give an engine on the lab host the image, unless it has it."""
-    if not host.run(f"{engine} images --quiet {NAME}"):
-        host.run(f"{engine} load --quiet", stdin=archive().read_bytes())
-        # Its page cache would take the free memory that moves need.
-        host.run("sync; echo 1 > /proc/sys/vm/drop_caches")
+    if engine == "docker":
+        if not host.run(f"docker images --quiet {NAME}"):
+            _send(host, archive(), "/var/tmp/image.tar")
+            host.run("docker load --quiet --input /var/tmp/image.tar; rm /var/tmp/image.tar")
+    elif NAME not in host.run(f"cat {STORE}/overlay-images/images.json || true"):
+        # Under emulation `podman load` takes many minutes, so Podman gets a store that is filled.
+        host.run(f"! mountpoint -q {STORE} || umount --recursive {STORE}; mkdir -p {STORE}")
+        _send(host, _store(), "/var/tmp/store")
+        host.run(f"mount -o loop /var/tmp/store {STORE}; rm /var/tmp/store")
+    # Its page cache would take the free memory that moves need.
+    host.run("sync; echo 1 > /proc/sys/vm/drop_caches")
+
+
+def _store():
+    """Return a file system with a store that has loaded the archive, for Podman's use."""
+    store = archive().with_suffix(".ext4")
+    if not store.exists():
+        root, building = CACHE / "loaded", store.with_suffix(".building")
+        _as_root("rm", "-rf", root)
+        _buildah("pull", "--quiet", f"docker-archive:{archive()}", root=root)
+        building.write_bytes(b"")
+        size = f"{archive().stat().st_size * 3 // 2 >> 20}M"
+        _as_root(
+            "/sbin/mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-d", root, building, size
+        )
+        _as_root("rm", "-rf", root)
+        building.rename(store)
+    return store
+
+
+def _send(host, file, target):
+    """Pass a file through the blank NVMe disk, as ssh under emulation would take many minutes."""
+    disk = host.directory / "nvme"
+    size = disk.stat().st_size
+    host.run(f": > {target}")
+    with file.open("rb") as source, disk.open("r+b", buffering=0) as blank:
+        while part := source.read(size):
+            os.pwrite(blank.fileno(), part, 0)
+            flags = "iflag=direct oflag=append,direct conv=notrunc"
+            host.run(f"dd if=/dev/nvme0n1 of={target} bs=4M {flags}")
+        os.pwrite(blank.fileno(), bytes(size), 0)
+    host.run(f"truncate --size {file.stat().st_size} {target}")
 
 
 def _build(target):
@@ -84,8 +123,9 @@ def _pip_options():
         yield "--build-arg=PIP_CERT=/run/pip.crt"
 
 
-def _buildah(*arguments):
-    _as_root("buildah", "--root", CACHE / "storage", "--runroot", CACHE / "run", *arguments)
+def _buildah(*arguments, root=CACHE / "storage"):
+    places = ("--root", root, "--runroot", root.with_suffix(".run"))
+    _as_root("buildah", "--storage-driver=overlay", *places, *arguments)
 
 
 def _as_root(*command):
