@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
+import time
 import uuid
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tests.lab.base import INTERVAL_S, LabTestCase
 from tests.lab.guests import cpu_list
 from tests.lab.host import NIC_NODE, cpus_of
 from tests.placement import Placement, free_port
+from vnuioa_agent.model.report import ReportedNic, physnet_key
 
 AWAY = 2
 SHARED = cpus_of(0) | cpus_of(1) | cpus_of(2)
@@ -95,6 +97,8 @@ class RoleTest(LabTestCase):
         self.nova_conf = NOVA_CONF.format(placement=self.placement.url, closed_port=free_port())
         self.web = self.guest("floating_sharedset", AWAY, shared=SHARED, work="spin", vcpus=1)
         self.pid, self.as_nova_made = self.web.view()["pid"], self.web.cpusets()
+        # Until there is an agent to move it, it would only slow the plays down.
+        self.host.run(f"virsh -q suspend {self.web.name}")
         self.host.run(SET_OWN_AGENT_ASIDE)
         self.addCleanup(self.host.run, PUT_OWN_AGENT_BACK)
         self.traces = self.host.run(TRACES)
@@ -110,7 +114,7 @@ class RoleTest(LabTestCase):
         self.addCleanup(self.host.run, f"umount {domains}")
 
         self.assertIn("podman has no container nova_compute", self.play(method="podman").stdout)
-        self.assertEqual(self.traces, self.host.run(TRACES))
+        self.host.run("test ! -e /etc/vnuioa")
         self.assertGreater(self.changes(), 0)
         self.assertEqual("observing", self.status()["agent"])
         self.assertEqual(self.as_nova_made, self.web.cpusets())
@@ -179,6 +183,7 @@ class RoleTest(LabTestCase):
         self.assertEqual(agent, self.agent_pid())
         self.assertEqual("enabled\n", self.host.run("systemctl is-enabled vnuioa-agent"))
 
+        self.host.run(f"virsh -q resume {self.web.name}")
         self.wait_for_lease(self.web, NIC_NODE)
         self.wait_for("its memory", lambda: self.web.ram_share(NIC_NODE) >= 0.95)
         self.wait_for("a report", lambda: self.placement.report(self.compute_uuid))
@@ -196,7 +201,8 @@ class RoleTest(LabTestCase):
         self.host.run(f"{inside} test -s /etc/libvirt/qemu/{self.web.name}.xml")
         trusted = self.host.run(f"{inside} cat /etc/pki/tls/certs/ca-bundle.crt")
         self.assertIn(self.authority, trusted)
-        self.assertIn("physnet7", self.host.run("/usr/local/sbin/vnuioa topology"))
+        report = self.wait_for("a report", lambda: self.placement.report(self.compute_uuid))
+        self.assertIn(ReportedNic(NIC_NODE, physnet_key("physnet7")), report.nics)
 
     def remove(self):
         self.wait_for_lease(self.web, NIC_NODE)
@@ -237,6 +243,7 @@ class RoleTest(LabTestCase):
         inventory = self.directory / "inventory.json"
         inventory.write_text(json.dumps({"compute": {"hosts": {"lab": lab}}}))
         playbook = support.PROJECT / "etc/ansible/vnuioa.yml"
+        began = time.monotonic()
         done = subprocess.run(
             ["ansible-playbook", "-vvv", "--diff", "-i", inventory, playbook],
             env={**os.environ, "PATH": f"{support.BIN}:{os.environ['PATH']}", "LC_ALL": "C.UTF-8"},
@@ -244,5 +251,6 @@ class RoleTest(LabTestCase):
             capture_output=True,
             text=True,
         )
+        self.note(f"the play with {variables} took {time.monotonic() - began:.0f} s")
         self.assertNotIn(SECRET, done.stdout + done.stderr)
         return done

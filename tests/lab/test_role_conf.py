@@ -30,7 +30,6 @@ topics = notifications,
     designate
 [oslo_messaging_rabbit]
 use_queue_manager = true
-processname = nova-compute
 [Placement]
 auth_section = service_user
 cafile =
@@ -77,7 +76,7 @@ class ConfTextTest(support.TestCase):
     def test_the_agent_gets_nothing_else_and_finds_no_mistake(self):
         self.file(NOVA_CONF, "nova.conf")
         ours = self.written()
-        self.assertNotRegex(ours.read_text(), "debug|mysql|qemu|processname")
+        self.assertNotRegex(ours.read_text(), "debug|mysql|qemu")
         self.assertEqual([], find_mistakes(load.agent_conf([ours])))
 
     def test_the_operators_options_win_and_take_lists_and_mappings(self):

@@ -79,8 +79,7 @@ def _copied(nova):
     wanted = {"DEFAULT": {name: defaults[name] for name in _COPIED_DEFAULTS if name in defaults}}
     for name, section in nova.items():
         if _COPIED_SECTIONS.fullmatch(name) or name == credentials:
-            # With nova-compute's process name, the agent would take replies from its queue.
-            wanted[name] = {k: values for k, values in section.items() if k != "processname"}
+            wanted[name] = section
     return {
         name: {k: [_expanded(v, defaults, section) for v in vs] for k, vs in section.items()}
         for name, section in wanted.items()

@@ -38,10 +38,13 @@
     state: "{{ 'started' if vnuioa_agent_is_current else 'restarted' }}"
   when: not ansible_check_mode
 
-- name: Wait for its first sample
+- name: Wait until it has reached libvirt
   ansible.builtin.command: "{{ vnuioa_agent_command }} status --format json"
   register: vnuioa_agent_status
-  until: vnuioa_agent_status.rc == 0 and (vnuioa_agent_status.stdout | from_json).agent is string
+  until: >-
+    vnuioa_agent_status.rc == 0
+    and (vnuioa_agent_status.stdout | from_json).agent is string
+    and 'libvirt' not in (vnuioa_agent_status.stdout | from_json).failing
   retries: 12
   delay: 5
   changed_when: false

@@ -1,7 +1,8 @@
 ---
 # Kolla's settings can move these directories, and can leave libvirt on the host, with no container.
 # Both containers mount a directory of configuration, so the one that we want comes last.
-- name: Read the mounts of nova_libvirt and nova_compute # noqa: jinja[spacing]
+# The format is a Go template, which the linter takes for Jinja.
+- name: Read the mounts of nova_libvirt and nova_compute # noqa: jinja[invalid]
   ansible.builtin.command:
     argv:
       - "{{ vnuioa_agent_method }}"
