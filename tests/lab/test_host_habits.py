@@ -1,11 +1,11 @@
-"""A host that merges pages, and whose libvirt has the modular daemons' socket names."""
+"""A host that merges pages, and whose libvirt has the modular daemon's socket name."""
 
 from tests.lab.base import LabTestCase
 from tests.lab.host import NIC_NODE
 
 KSM = "/sys/kernel/mm/ksm"
-# Debian has no virtqemud. It serves the same protocol as libvirtd, on sockets of these names.
-RENAME = "cd /run/libvirt; for s in sock sock-ro; do mv {}-$s {}-$s; done"
+# Debian has no virtqemud. It serves the same protocol as libvirtd, on a socket of this name.
+RENAME = "cd /run/libvirt; mv {}-sock-ro {}-sock-ro"
 
 
 class HabitsTest(LabTestCase):

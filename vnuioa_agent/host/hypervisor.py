@@ -25,6 +25,7 @@ _MAX_XML_AGE_S = 600
 _AGED_PER_LISTING = 4
 # A libvirtd that hangs is given up after this many unanswered probes, this many seconds apart.
 _KEEPALIVE = 5, 6
+_LOCAL_QEMU = "qemu:///system"
 _CALL_WAIT_S = 10
 _POLL_WAIT_S = 5
 
@@ -220,7 +221,7 @@ class Libvirt:
 
     def _open(self) -> _Connection:
         libvirt = self._libvirt
-        connection = _Connection(libvirt.openReadOnly(self._uri))
+        connection = _Connection(self._open_either_daemon())
         with contextlib.suppress(libvirt.libvirtError):  # A driver in this process has none.
             connection.handle.setKeepAlive(*_KEEPALIVE)
         try:
@@ -236,6 +237,16 @@ class Libvirt:
             self._deregister(connection)
             raise
         return connection
+
+    def _open_either_daemon(self) -> Any:
+        """Debian's library, as in our image, looks for virtqemud's socket only when told to."""
+        try:
+            return self._libvirt.openReadOnly(self._uri)
+        except self._libvirt.libvirtError:
+            if self._uri == _LOCAL_QEMU:
+                with contextlib.suppress(self._libvirt.libvirtError):
+                    return self._libvirt.openReadOnly(f"{_LOCAL_QEMU}?mode=direct")
+            raise
 
     def _on_change(self, _connection: Any, handle: Any, *_: object) -> None:
         self._changed.add(handle.UUIDString())
