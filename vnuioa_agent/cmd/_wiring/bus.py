@@ -1,6 +1,7 @@
 """Reaching the message bus that the options name."""
 
 import contextlib
+import importlib
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -28,6 +29,7 @@ def transport(make: Callable[..., Any], conf: cfg.ConfigOpts, url: str | None = 
     import oslo_messaging
 
     _use_random_queue_names(conf)
+    _register_telemetry_options(conf)
     try:
         return make(conf, url)
     except (oslo_messaging.MessagingException, cfg.Error, ValueError) as error:
@@ -60,3 +62,12 @@ def _use_random_queue_names(conf: cfg.ConfigOpts) -> None:
         if option.name == "use_queue_manager":  # Older releases lack it.
             conf.register_opt(option, group)
             conf.set_override(option.name, False, group)
+
+
+def _register_telemetry_options(conf: cfg.ConfigOpts) -> None:
+    """Before 18.4, oslo.messaging registers these only globally, yet reads them from `conf`."""
+    for name in ("metrics", "tracing"):
+        group = f"oslo_messaging_{name}"
+        with contextlib.suppress(ImportError):  # Older releases have no tracing.
+            module = importlib.import_module(f"oslo_messaging._{name}.client")
+            conf.register_opts(getattr(module, group), group)
