@@ -261,6 +261,16 @@ REPORTING: list[cfg.Opt] = [
     ),
 ]
 
+_TIMELINE: list[cfg.Opt] = [
+    cfg.IntOpt(
+        "max_size",
+        default=200,
+        min=0,
+        help="The most MiB of disk for the guests' history, which is enough for 35 days of 200 "
+        "guests. Past that, the oldest goes first. 0 keeps none.",
+    ),
+]
+
 RPC: list[cfg.Opt] = [
     cfg.BoolOpt(
         "enabled",
@@ -317,6 +327,7 @@ def own_groups() -> list[tuple[str | None, list[cfg.Opt]]]:
         ("guests", GUESTS),
         ("moves", MOVES),
         ("reporting", REPORTING),
+        ("timeline", _TIMELINE),
         ("rpc", RPC),
         ("metrics", METRICS),
         ("placement", placement),

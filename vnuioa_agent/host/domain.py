@@ -81,6 +81,7 @@ class Domain:
     bound_mib: tuple[tuple[frozenset[int], float], ...] = ()
     vcpu_pins: tuple[tuple[frozenset[int], int], ...] = ()
     lacks_extra_specs: bool = False
+    project_id: str = ""
 
 
 def parse_domain(xml: str) -> Domain:
@@ -138,6 +139,7 @@ def domain_of(root: ElementTree.Element) -> Domain:
         realtime=has(*_REALTIME),
         pinned=has(*_PINNED),
         project=names("{*}owner/{*}project"),
+        project_id=next((_attribute(e, "{*}owner/{*}project", "uuid") for e in nova), ""),
         flavor=names("{*}flavor"),
         cpu_capped=any(int(root.findtext(quota, "0")) > 0 for quota in _QUOTAS),
         display_name=next((instance.findtext("{*}name", "") for instance in nova), ""),

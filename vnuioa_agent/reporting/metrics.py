@@ -11,7 +11,17 @@ from prometheus_client.registry import Collector
 from vnuioa_agent.model.errors import Unavailable, one_line
 from vnuioa_agent.model.move import MoveResult, Status, Trigger
 
-_DEPENDENCIES = ("libvirt", "placement", "bus", "journal", "cycle", "release", "rpc", "thread")
+_DEPENDENCIES = (
+    "libvirt",
+    "placement",
+    "bus",
+    "journal",
+    "cycle",
+    "release",
+    "rpc",
+    "thread",
+    "timeline",
+)
 _STATES = ("enforcing", "paused", "observing")
 
 
@@ -90,11 +100,18 @@ def _of_guests(guests: list[Mapping[str, Any]]) -> Iterator[Metric]:
     names = ((g["uuid"], g["name"], g["display_name"], g["kind"], g["workload"], 1) for g in guests)
     labels = "uuid domain display_name kind workload"
     yield _gauge("instance_info", "A running guest's names and kind.", labels, names)
+    projects = ((g["uuid"], g["project"], 1) for g in guests if g.get("project"))
+    yield _gauge("instance_project", "The id of its project.", "uuid project", projects)
+    ran = ((g["uuid"], n, share) for g in guests for n, share in g["run_share"].items())
+    yield _gauge("instance_run_ratio", "The share of its run time on a node.", "uuid node", ran)
     terms = ((g["uuid"], term, g[term]) for g in guests for term in ("a_m", "a_n", "a_b"))
     yield _gauge("instance_affinity", "A_m, A_n and A_b, from 0 to 1.", "uuid term", terms)
     for name, key, text in (
         ("score", "score", "Its locality, from 0 to 1."),
         ("planned_score", "score_after", "Its score once the plan is carried out."),
+        ("cpu_demand_cpus", "cpu_demand", "The CPUs that it uses, vhost's included."),
+        ("requests_per_second", "io_per_s", "Its packets and disk requests."),
+        ("cycles_per_instruction", "cpi", "Where libvirt has perf events for it."),
         ("cpu_wait_ratio", "cpu_wait", "The share of the time that its worst vCPU waits."),
         ("remote_ratio", "remote_share", "The share of it that is away from its NIC's node."),
     ):

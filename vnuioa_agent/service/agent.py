@@ -26,6 +26,7 @@ from vnuioa_agent.service._control.controller import Controller
 from vnuioa_agent.service._control.overloads import Overloads
 from vnuioa_agent.service._control.prober import Prober
 from vnuioa_agent.service._daemon.task import Task
+from vnuioa_agent.service._recorder import Cycle, Recorder
 
 LOG = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ _COUNTERS_INTERVAL_S = 30
 
 @dataclasses.dataclass
 class Agent:
-    """With no reporter it writes nothing to placement."""
+    """With no reporter it writes nothing to placement, and with no recorder no timeline."""
 
     hypervisor: Hypervisor
     sampler: Sampler
@@ -52,6 +53,7 @@ class Agent:
     clock: Clock
     interval_s: float
     locality_interval_s: float
+    recorder: Recorder | None = None
 
     def __post_init__(self) -> None:
         self.sample: Sample | None = None
@@ -67,6 +69,8 @@ class Agent:
         self._overloads = Overloads(self.notifications.overloaded)
         self._publisher = self.reporter and Publisher(self.reporter, self.clock)
         self._shown: tuple[View, Decided] | None = None
+        if recorder := self.recorder:
+            self.enforcer.listeners.append(lambda r: recorder.told(self.clock.epoch_s(), r))
 
     def tasks(self) -> list[Task]:
         """Return what the daemon runs side by side. The cycle comes first."""
@@ -77,6 +81,8 @@ class Agent:
         ]
         if self._publisher:
             tasks.append(Task("report", min(_TICK_S, self.interval_s), self._publisher.publish))
+        if self.recorder:
+            tasks.append(Task("timeline", self.interval_s, self.recorder.write))
         if self.prober:
             tasks.append(Task("probe", self.interval_s, self._probe))
         return tasks
@@ -97,6 +103,7 @@ class Agent:
             "placement": self._publisher and self._publisher.failing,
             "bus": self.notifications.bus.ongoing,
             "journal": enforcer.journal.failing,
+            "timeline": self.recorder and self.recorder.outage.ongoing,
             "cycle": self._cycle_failed or (self._listed and enforcer.context.is_blind()),
             "release": enforcer.context.leases.stuck,
         }
@@ -131,6 +138,8 @@ class Agent:
             last = dataclasses.replace(last, enforcing=False, timestamp=int(time.time()))
             self._publisher.publish_last(last)
         self.notifications.flush(_FLUSH_S)
+        if self.recorder:
+            self.recorder.write_last()
 
     def _sample_and_act(self) -> None:
         self.cycled_at = self.clock.now()
@@ -179,6 +188,18 @@ class Agent:
             self.plan = display.measured_plan(decided)
         host, snapshot = self.notifications.host, decided.planned_from.measured
         self._shown = View(host, sample, snapshot, self.plan, self.settings, time.time()), decided
+        if self.recorder:
+            self.recorder.saw(
+                Cycle(
+                    epoch_s=self.clock.epoch_s(),
+                    reading=decided.tracker.latest,
+                    domains=sample.domains,
+                    plan=self.plan,
+                    records=context.records.all,
+                    waited_s=dict(enforcer.lease_watch.waited_s),
+                    enforcing=not context.why_halted(),
+                )
+            )
         if self._publisher and sample.snapshot.nodes_trustworthy:
             self._publisher.pending = self._report(sample, decided, self.plan)
         if tell_locality:

@@ -1,4 +1,4 @@
-"""Telling a damaged journal from one that cannot be used for now."""
+"""Telling a damaged SQLite file from one that cannot be used for now."""
 
 import re
 import sqlite3

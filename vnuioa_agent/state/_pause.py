@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
-import datetime
 import json
 import os
 import tempfile
 from pathlib import Path
+
+from vnuioa_agent.model._spans import utc_text
 
 _FORMAT = 1
 _MAX_BYTES = 1 << 14
@@ -27,8 +28,7 @@ class Pause:
         """Return those of its reason and its end that it has."""
         fields = {"reason": self.reason} if self.reason else {}
         if self.until is not None:
-            end = datetime.datetime.fromtimestamp(self.until, datetime.timezone.utc)
-            fields["until"] = f"{end:%Y-%m-%dT%H:%M:%SZ}"
+            fields["until"] = utc_text(self.until)
         return fields
 
 

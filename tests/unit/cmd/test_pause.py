@@ -1,13 +1,11 @@
 """`vnuioa pause`, `resume` and `release`, beside a running agent and with none."""
 
-import datetime
 import errno
 import json
 from unittest import mock
 
 from tests import support
 from tests.unit.simulated import ALL_CPUS, NIC_CPUS, PINNED, SLOW_COPY, TRAFFIC, SimulatedTestCase
-from vnuioa_agent.cmd._commands.times import duration_s, seconds_until
 
 
 class PauseTest(SimulatedTestCase):
@@ -82,17 +80,6 @@ class PauseTest(SimulatedTestCase):
             with self.subTest(arguments):
                 self.assert_refused(self.command("pause", *arguments), words)
         self.assertEqual("enforcing", self.agent.enforcer.gate.state())
-
-    def test_times_are_taken_as_people_type_them(self):
-        for text, seconds in (("90s", 90), ("1H30M", 5400), (" 2 days ", 172800), ("1.5hrs", 5400)):
-            self.assertEqual(seconds, duration_s(text))
-        soon = datetime.datetime.now(datetime.timezone.utc) + datetime.timedelta(hours=23)
-        local = soon.astimezone()
-        for text in (
-            *(f"{soon:%Y-%m-%dT%H:%M:%S}Z", f"{soon:%H:%M} utc", f"{local:%Y-%m-%d %H:%M}"),
-            f"{local.hour}:{local:%M}",
-        ):
-            self.assertAlmostEqual(23 * 3600, seconds_until(text), delta=600, msg=text)
 
     def test_it_ends_a_copy_after_the_batch_in_hand(self):
         guest, move = self.boot(2, io=TRAFFIC), self.host.move

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from vnuioa_agent.cmd._commands.client import ClientCommand
+from vnuioa_agent.cmd._commands.times import past_time
 from vnuioa_agent.cmd._output import labels
+from vnuioa_agent.cmd._output.past import render_past
 from vnuioa_agent.cmd._output.tables import paragraph, table
+from vnuioa_agent.model.errors import BadInput, Error
 from vnuioa_agent.model.idlist import format_ids, name_nodes
 
 _MARGIN = 11
@@ -19,9 +22,15 @@ _KINDS = {
 
 
 class Explain(ClientCommand):
-    """Say where one guest runs, how it reaches its NIC, and why it moves or stays."""
+    """Say where one guest runs, how it reaches its NIC, and why it moves or stays. With --at
+    or --since, say what happened to it then, and whether the agent could have slowed it."""
 
-    examples = ("vnuioa explain web-1", "vnuioa explain instance-0000002a --host compute-7")
+    examples = (
+        "vnuioa explain web-1",
+        "vnuioa explain web-1 --at 'yesterday 14:05'",
+        "vnuioa explain web-1 --since 2h",
+        "vnuioa explain instance-0000002a --host compute-7",
+    )
 
     def get_parser(self, prog_name: str) -> Any:
         """Add this command's arguments."""
@@ -29,15 +38,33 @@ class Explain(ClientCommand):
         parser.add_argument(
             "instance", metavar="INSTANCE", help="its UUID, Nova name or domain name"
         )
+        when = parser.add_mutually_exclusive_group()
+        for group, flag, text in (
+            (when, "--at", "tell of this minute, such as 14:05 or '2030-01-31 08:00'"),
+            (when, "--since", "tell of the time since then, such as yesterday or 2h"),
+            (parser, "--until", "with --since, stop then"),
+        ):
+            group.add_argument(flag, type=past_time, metavar="TIME", help=text)
         return parser
 
     def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
         """Ask."""
-        document: Mapping[str, Any] = self.ask(args, "explain", instance=args.instance)
+        if args.until is not None and args.since is None:
+            raise BadInput("--until needs --since")
+        times = {"since": args.since, "until": args.until}
+        if args.at is not None:
+            times = dict.fromkeys(times, args.at)
+        given = {name: value for name, value in times.items() if value is not None}
+        document: Mapping[str, Any] = self.ask(args, "explain", instance=args.instance, **given)
+        if "ignored" in document:
+            raise Error(f"the agent on {args.host} is too old to keep a timeline")
         return document
 
     def render(self, document: Mapping[str, Any]) -> Iterable[str]:
         """Go from the facts to the decision."""
+        if "verdict" in document:
+            yield from render_past(document)
+            return
         yield paragraph(labels.heading(document))
         yield _lines(_facts(document))
         yield table(

@@ -5,80 +5,39 @@ import argparse
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from vnuioa_agent.cmd._commands.client import ClientCommand, over_the_bus
+from vnuioa_agent.cmd._commands.all_hosts import AllHostsCommand, ask_all_hosts, tally
 from vnuioa_agent.cmd._commands.times import duration_s, seconds_until
 from vnuioa_agent.cmd._output.tables import paragraph
-from vnuioa_agent.model.errors import Error, NotFound, Silent, one_line
+from vnuioa_agent.model.errors import one_line
 from vnuioa_agent.state.switches import RELEASE_LASTS_S
 
 _ARGUMENTS = ("instance", "reason", "seconds")
 
 
-class _SwitchCommand(ClientCommand):
+class _SwitchCommand(AllHostsCommand):
     needs_no_agent = True
     method: str
-
-    def get_parser(self, prog_name: str) -> Any:
-        """Add the arguments that ask every host."""
-        parser = super().get_parser(prog_name)
-        self.whom.add_argument(
-            "--all-hosts", action="store_true", help="ask every host that reports to placement"
-        )
-        parser.add_argument(
-            "--os-cloud",
-            metavar="NAME",
-            help="with --all-hosts, a cloud in clouds.yaml whose placement lists them",
-        )
-        return parser
 
     def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
         """Act on one host, or on all."""
         arguments = {name: vars(args)[name] for name in _ARGUMENTS if name in args}
         if args.all_hosts:
-            return self._on_all_hosts(args, arguments)
+            return ask_all_hosts(args, self.method, arguments, {"instances": []})
         document: Mapping[str, Any] = self.ask(args, self.method, **arguments)
         return document
-
-    def exit_status(self, document: Mapping[str, Any]) -> int:
-        """Fail unless every host that was asked has done it."""
-        return 1 if document.get("unanswered") or document.get("failed") else 0
 
     def render(self, document: Mapping[str, Any]) -> Iterable[str]:
         """Say what was done, and where it was not."""
         if "hosts" not in document:
             yield from self.tell([document])
             return
-        done, silent, failed = (document[key] for key in ("hosts", "unanswered", "failed"))
-        if done:
+        if done := document["hosts"]:
             yield from self.tell(list(done.values()))
-        lines = [f"Done on {len(done)} of {len(done) + len(silent) + len(failed)} hosts."]
-        lines += [paragraph(f"No answer from {', '.join(silent)}.")] if silent else []
-        yield "\n".join([*lines, *(paragraph(f"{host}: {why}") for host, why in failed.items())])
+        yield tally(document, "Done on")
 
     @abc.abstractmethod
     def tell(self, documents: list[Mapping[str, Any]]) -> Iterable[str]:
         """Say what the hosts' answers mean."""
-
-    def _on_all_hosts(
-        self, args: argparse.Namespace, arguments: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        from vnuioa_agent.cmd._wiring.placement import operators_placement
-        from vnuioa_agent.reporting.fleet import reporting_hosts
-
-        if not (hosts := reporting_hosts(operators_placement(args))):
-            raise Error("no agent has reported to placement; name a host with --host")
-        answers = over_the_bus(args, hosts, self.method, arguments)
-        absent = [host for host, answer in answers.items() if isinstance(answer, NotFound)]
-        if len(absent) == len(hosts):
-            raise answers[absent[0]]
-        answers.update({host: {"instances": []} for host in absent})
-        silent = [host for host, answer in answers.items() if isinstance(answer, Silent)]
-        errors = {host: str(a) for host, a in answers.items() if isinstance(a, Error)}
-        return {
-            "hosts": {host: answer for host, answer in answers.items() if host not in errors},
-            "unanswered": silent,
-            "failed": {host: why for host, why in errors.items() if host not in silent},
-        }
 
 
 class Pause(_SwitchCommand):

@@ -27,7 +27,9 @@ from vnuioa_agent.reporting.notifications import Notifications
 from vnuioa_agent.reporting.reporter import Reporter
 from vnuioa_agent.sampler.host import Sampler
 from vnuioa_agent.service._control.prober import Prober
+from vnuioa_agent.service._recorder import Recorder
 from vnuioa_agent.service.agent import Agent
+from vnuioa_agent.state._timeline.schema import FILE_NAME
 
 LOG = logging.getLogger(__name__)
 
@@ -60,6 +62,7 @@ def build_agent(
     )
     for problem in problems:
         LOG.warning("%s", problem)
+    timeline = machine.state_directory / FILE_NAME
     return Agent(
         hypervisor=hypervisor,
         sampler=Sampler(machine, clock),
@@ -73,6 +76,7 @@ def build_agent(
         clock=clock,
         interval_s=conf.sample_interval,
         locality_interval_s=conf.reporting.locality_interval,
+        recorder=Recorder(timeline, conf.timeline.max_size) if conf.timeline.max_size else None,
     )
 
 

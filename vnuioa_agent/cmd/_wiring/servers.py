@@ -12,7 +12,6 @@ from vnuioa_agent.cmd._wiring.placement import agents_placement
 from vnuioa_agent.conf.reload import Files
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import Error, one_line
-from vnuioa_agent.model.move import MoveResult
 from vnuioa_agent.outage import Outage
 from vnuioa_agent.privsep.guests import GuestControl
 from vnuioa_agent.reporting.identity import find_compute_uuid
@@ -92,13 +91,8 @@ def _names(conf: cfg.ConfigOpts, machine: Machine) -> list[Callable[[], str]]:
 def _serve_metrics(conf: cfg.ConfigOpts, agent: Agent, api: Api) -> None:
     from vnuioa_agent.reporting.metrics import Metrics  # Only now, for the memory that it takes.
 
-    metrics, notify = Metrics(api.status), agent.enforcer.on_result
-
-    def on_result(result: MoveResult) -> None:
-        notify(result)
-        metrics.moved(result)
-
-    agent.enforcer.on_result = on_result
+    metrics = Metrics(api.status)
+    agent.enforcer.listeners.append(metrics.moved)
     address, port = conf.metrics.bind_host, conf.metrics.bind_port
     try:
         metrics.serve(address, port)

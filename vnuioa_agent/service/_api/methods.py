@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
-import datetime
 import logging
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,8 +15,11 @@ from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.naming import Named, uuid_named
 from vnuioa_agent.privsep.guests import GuestControl, NotAGuest
 from vnuioa_agent.service._api.explain import explain
+from vnuioa_agent.service._api.moves import move_json, totals_of
+from vnuioa_agent.service._api.past import explain_past
 from vnuioa_agent.service._api.view import View
-from vnuioa_agent.state.entry import Entry
+from vnuioa_agent.state._timeline.reader import open_timeline
+from vnuioa_agent.state._timeline.schema import FILE_NAME
 from vnuioa_agent.state.journal import read_entries
 from vnuioa_agent.state.switches import Switches
 
@@ -24,6 +27,7 @@ LOG = logging.getLogger(__name__)
 
 _MAX_REASON = 500
 _MAX_PAUSE_DAYS = 366
+_END_OF_TIME_S = 1e11
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +43,12 @@ class Api:
         """Return the host at a glance."""
         return self.view().status()
 
-    def explain(self, instance: str) -> dict[str, Any]:
-        """Return why one guest sits as it does."""
+    def explain(
+        self, instance: str, since: float | None = None, until: float | None = None
+    ) -> dict[str, Any]:
+        """Return why one guest sits as it does or, given times, what happened to it then."""
+        if since is not None:
+            return self._explain_past(instance, since, time.time() if until is None else until)
         view = self.view()
         decisions = {decision.instance.uuid: decision for decision in view.plan.decisions}
         uuid = uuid_named(instance, (decision.instance for decision in decisions.values()))
@@ -48,17 +56,18 @@ class Api:
         with contextlib.suppress(Error, OSError):  # The rest is worth having without them.
             entries = read_entries(self.machine.journal_file)
             moves = [e for e in entries if e.uuid == uuid and e.trigger is not Trigger.LEASE]
-        last_move = _move_json(moves[-1]) if moves else None
+        last_move = move_json(moves[-1]) if moves else None
         return {**explain(view, decisions[uuid]), "last_move": last_move}
 
-    def history(self, instance: str | None = None) -> dict[str, Any]:
+    def history(self, instance: str | None = None, since: float | None = None) -> dict[str, Any]:
         """Return the moves of one guest or of all, oldest first."""
         entries = read_entries(self.machine.journal_file)
         if instance is not None:
             known: list[Named] = [*entries, *self._running()[0]]
             uuid = uuid_named(instance, known, among="guest, running or on record,")
             entries = [entry for entry in entries if entry.uuid == uuid]
-        return {"moves": list(map(_move_json, entries))}
+        moves = [move_json(entry) for entry in entries if entry.epoch_s >= (since or 0)]
+        return {"moves": moves, "totals": totals_of(moves)}
 
     def pause(self, reason: str = "", seconds: float | None = None) -> dict[str, Any]:
         """Stop placing and moving guests, for so long or until `resume`."""
@@ -108,6 +117,15 @@ class Api:
             LOG.warning("A running agent may confine these guests again: %s", one_line(unheld))
         return {"instances": guests}
 
+    def _explain_past(self, instance: str, since: float, until: float) -> dict[str, Any]:
+        if not 0 <= since <= until < _END_OF_TIME_S:
+            raise BadInput("the start must not be after the end")
+        entries = []
+        with contextlib.suppress(Error, OSError):  # The timeline has the copies and leases too.
+            entries = read_entries(self.machine.journal_file)
+        with open_timeline(self.machine.state_directory / FILE_NAME) as timeline:
+            return explain_past(timeline, entries, instance, since, until)
+
     def _running(self) -> tuple[list[Domain], dict[str, Exception]]:
         """Read libvirt's files, as libvirtd may be down. Also return those that cannot be read."""
         domains, failures = [], {}
@@ -127,10 +145,3 @@ def _raise_any(words: str, failures: Mapping[str, Exception]) -> None:
         denied = all(isinstance(error, PermissionError) for error in failures.values())
         each = (f"{name} ({one_line(str(e) or repr(e))})" for name, e in failures.items())
         raise (PermissionError if denied else Error)(f"{words} {', '.join(each)}")
-
-
-def _move_json(entry: Entry) -> dict[str, Any]:
-    fields = dataclasses.asdict(entry)
-    when = datetime.datetime.fromtimestamp(fields.pop("epoch_s"), datetime.timezone.utc)
-    rounded = {k: round(v, 4) if isinstance(v, float) else v for k, v in fields.items()}
-    return {"time": f"{when:%Y-%m-%dT%H:%M:%SZ}", **rounded, "status": entry.status or "open"}

@@ -20,7 +20,7 @@ LOG = logging.getLogger(__name__)
 # Raise the minor version with each new method or argument.
 VERSION = "1.1"
 # A call asks for the oldest version that has its arguments, so that older agents answer too.
-_FIRST_VERSION, _NEWER_ARGUMENTS = "1.0", {"reason", "seconds"}
+_FIRST_VERSION, _NEWER_ARGUMENTS = "1.0", {"reason", "seconds", "since", "until"}
 # The exchange is fixed, so that a controller's nova.conf reaches the agents.
 TOPIC = EXCHANGE = "vnuioa"
 _RETRY_S = 30

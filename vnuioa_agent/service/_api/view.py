@@ -70,7 +70,9 @@ class View:
 
     def guest(self, decision: Decision) -> dict[str, Any]:
         """Return one guest's part of the status."""
-        return {**guest_json(decision), **self.guests.get(decision.instance.uuid, {})}
+        uuid = decision.instance.uuid
+        project = self.sample.domains[uuid].project_id if uuid in self.sample.domains else ""
+        return {**guest_json(decision), "project": project or None, **self.guests.get(uuid, {})}
 
 
 def guest_json(decision: Decision) -> dict[str, Any]:
@@ -81,6 +83,7 @@ def guest_json(decision: Decision) -> dict[str, Any]:
         "vcpus": instance.vcpus,
         "cpu_demand": round(instance.cpu_demand, 3),
         "cpu_wait": instance.cpu_wait,
+        "cpi": instance.cpi,
         "memory_mib": instance.memory_mib,
         "demoted_mib": round(instance.demoted_mib),
         "merged_mib": round(instance.merged_mib),

@@ -32,7 +32,8 @@ _STOP_WAIT_S = 5
 class Controller:
     """It runs in observe mode too, where all that it does is release the guests that are ours.
 
-    `on_result` is told of each boot and move, and of each release of a starved guest.
+    `on_result` is told of each boot and move, and of each release of a starved guest. So is each
+    of `listeners`.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Controller:
         self.journal, self.gate, self.switches = context.journal, context.gate, context.switches
         self.lease_watch, self.copier = LeaseWatch(context), Copier(context)
         self.boot_placer = BootPlacer(context)
+        self.listeners: list[Callable[[MoveResult], None]] = []
         self.decided: step.Decided | None = None
         self._began: tuple[float, Mapping[str, Record]] = context.now(), {}
         self._moved: set[str] = set()
@@ -219,7 +221,8 @@ class Controller:
         expected |= result.status is Status.PARTIAL and bool(seen and seen.limits.numa_balancing)
         level = logging.INFO if expected else logging.WARNING
         LOG.log(level, "%s (%s): %s", one_line(instance.name), instance.uuid, result)
-        self.on_result(result)
+        for listener in (self.on_result, *self.listeners):
+            listener(result)
 
     if not TYPE_CHECKING:
 

@@ -7,17 +7,20 @@ from vnuioa_agent.cmd._output import labels
 from vnuioa_agent.model.errors import one_line
 
 READ_LOG = "Read its log: journalctl -u vnuioa-agent"
+_OWN_PARTS = ("cycle", "release", "timeline")
 
 
 def troubles_in(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Yield each thing that is wrong in an agent's status, with its fix."""
     failing, causes = status["failing"], status.get("causes", {})
-    if unreachable := [name for name in failing if name not in ("cycle", "release", *causes)]:
+    if unreachable := [name for name in failing if name not in (*_OWN_PARTS, *causes)]:
         yield f"it cannot reach: {', '.join(unreachable)}", READ_LOG
     if "cycle" in failing:
         yield "its cycle fails, so its figures are old", READ_LOG
     if "release" in failing:
         yield "it cannot release some guest", "Its log says which. Try: vnuioa release INSTANCE"
+    if "timeline" in failing:
+        yield "it cannot write the guests' history", READ_LOG
     if "rpc" in causes:
         details = f"it takes no command from the message bus: {causes['rpc']}"
         yield details, "Correct [oslo_messaging_rabbit], and restart the agent"
