@@ -6,8 +6,10 @@ import logging
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from vnuioa_agent._trial.estimate import need_statistics
 from vnuioa_agent.cmd._commands.base import DocumentCommand
 from vnuioa_agent.cmd._output.tables import paragraph, table
 from vnuioa_agent.model.errors import Error
@@ -18,6 +20,14 @@ class Demo(DocumentCommand):
     """Run the whole loop on simulated hosts, with real placement and Nova's real weighers."""
 
     examples = ("vnuioa demo",)
+
+    def get_parser(self, prog_name: str) -> Any:
+        """Add this command's arguments."""
+        parser = super().get_parser(prog_name)
+        parser.add_argument(
+            "--report", type=Path, metavar="FILE", help="also write a sample of a trial's report"
+        )
+        return parser
 
     def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
         """Run the demo."""
@@ -31,7 +41,13 @@ class Demo(DocumentCommand):
             warnings.simplefilter("ignore")
             from vnuioa_demo import story
 
-            return story.tell()
+            document = story.tell()
+        if args.report:
+            need_statistics()
+            from vnuioa_demo._sample_report import write_sample_report
+
+            write_sample_report(args.report)
+        return {**document, "report": args.report and str(args.report)}
 
     def render(self, document: Mapping[str, Any]) -> Iterable[str]:
         """Tell what happened."""
@@ -80,6 +96,8 @@ class Demo(DocumentCommand):
                 *(paragraph(f"{burst['name']}: {text}", indent=3) for text in burst["releases"]),
             ]
         )
+        if document.get("report"):
+            yield f"5. A trial's report, for a SIMULATED fleet, is in {document['report']}"
 
 
 def _where(guest: Mapping[str, Any]) -> tuple[str, float]:

@@ -3,6 +3,7 @@
 Usage: python -m tests.cloud.agent NAME ROOT DATABASE_URL BUSY_NODE [ARGUMENT OF vnuioa-agent...]
 """
 
+import dataclasses
 import json
 import shutil
 import sys
@@ -18,8 +19,8 @@ from vnuioa_demo.guest import nova_xml
 from vnuioa_demo.host import Hardware, SimulatedHost
 
 RUNNING = sqlalchemy.text(
-    "SELECT i.id, i.uuid, i.display_name, i.vcpus, i.memory_mb, e.flavor FROM instances i "
-    "JOIN instance_extra e ON e.instance_uuid = i.uuid "
+    "SELECT i.id, i.uuid, i.display_name, i.vcpus, i.memory_mb, i.project_id, e.flavor "
+    "FROM instances i JOIN instance_extra e ON e.instance_uuid = i.uuid "
     "WHERE i.host = :host AND i.deleted = 0 AND i.vm_state = 'active'"
 )
 
@@ -55,8 +56,16 @@ class FollowingHost(SimulatedHost):
             specs = json.loads(row.flavor)["cur"]["nova_object.data"]["extra_specs"]
             name, size = f"instance-{row.id:08x}", (row.vcpus, row.memory_mb)
             xml = nova_xml(name, *size, specs, uuid=uuid, title=row.display_name)
+            owner = f'<nova:owner><nova:project uuid="{row.project_id}"/></nova:owner>'
+            xml = xml.replace("</nova:instance>", f"{owner}</nova:instance>")
             self._novas[uuid] = self.boot(xml, cpu_demand=row.vcpus / 2)
         return super().domains()
+
+    def counters(self):
+        """Each guest takes two cycles for an instruction."""
+        ticks = 1 + int(1000 * self.clock.now())
+        found = super().counters().items()
+        return {uuid: dataclasses.replace(each, perf=(2 * ticks, ticks)) for uuid, each in found}
 
 
 def main():

@@ -145,6 +145,7 @@ class Cloud:
             "hardware": {"root": root},
             "moves": {"smoothing": 3, "overload_memory": 0},
             "reporting": {"heartbeat": 4, "locality_interval": 5},
+            "trial": {"allowed": True},
             "metrics": {"enabled": True, "bind_port": self.ports.setdefault(name, free_port())},
         }
         (root / "vnuioa.conf").write_text(ini(self.agent_sections()) + ini(own))

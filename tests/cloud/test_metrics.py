@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import requests
 import yaml
@@ -9,6 +10,8 @@ import yaml
 from tests import support
 from tests.cloud.base import CloudTestCase
 from tests.placement import free_port
+from vnuioa_agent._trial.own_outcome import query_prometheus
+from vnuioa_agent.model.errors import BadInput
 
 ALERTS = support.PROJECT / "etc/prometheus/alerts.yml"
 DASHBOARD = support.PROJECT / "etc/prometheus/dashboard.json"
@@ -41,6 +44,16 @@ class PrometheusTest(CloudTestCase):
         self.addCleanup(self.processes.stop, "prometheus")
         self.processes.wait_for_port(self.port)
 
+    def check_it_gives_a_trials_own_outcome(self, uuid):
+        def points(query, label="uuid"):
+            url, now = f"http://127.0.0.1:{self.port}", time.time()
+            return list(query_prometheus(url, query, label, now - 60, now))
+
+        found = points('3 * vnuioa_instance_info{kind="floating"}')
+        self.assertEqual({(uuid, 3)}, {(point.guest, point.value) for point in found})
+        self.assertRaisesRegex(BadInput, "refuses the query", points, "sum(")
+        self.assertRaisesRegex(BadInput, "--guest-label", points, "up")
+
     def test_every_query_finds_its_series_and_an_overload_fires_its_alert(self):
         self.processes.run("promtool", "check", "rules", ALERTS)
         self.processes.run("promtool", "test", "rules", support.FIXTURES / "alerts.yml")
@@ -53,6 +66,11 @@ class PrometheusTest(CloudTestCase):
         self.wait_for("its wait", lambda: self.query("vnuioa_instance_cpu_wait_ratio"))
         waited = "rate(vnuioa_instance_leased_wait_seconds_total[1m])"
         self.wait_for("a second scrape", lambda: self.query(waited))
+        self.wait_for("perf", lambda: self.query("vnuioa_instance_cycles_per_instruction"))
+        manual = (support.PROJECT / "docs/reference/metrics.md").read_text()
+        joined = self.query(re.search("(?s)```promql(.*?)```", manual)[1])
+        self.assertAlmostEqual(2, sum(float(series["value"][1]) for series in joined), delta=0.2)
+        self.check_it_gives_a_trials_own_outcome(info["metric"]["uuid"])
 
         (group,) = yaml.safe_load(ALERTS.read_text())["groups"]
         for rule in group["rules"]:

@@ -12,7 +12,7 @@ from tests.cloud.base import BUSY_NODES, CloudTestCase
 HOSTS = sorted(BUSY_NODES)
 
 
-class ControllerTest(CloudTestCase):
+class ControllerTestCase(CloudTestCase):
     def vnuioa(self, *arguments, status=0):
         over_bus = () if arguments[0] == "fleet" else ("--config-file", "nova.conf")
         done = self.processes.run("vnuioa", *arguments, *over_bus, check=False)
@@ -24,6 +24,8 @@ class ControllerTest(CloudTestCase):
         self.assertEqual("", done.stderr)
         return json.loads(done.stdout)
 
+
+class ControllerTest(ControllerTestCase):
     def test_one_host_is_seen_explained_paused_and_released(self):
         self.assertEqual("roomy", self.boot("required"))
         on_host = "--host", "roomy"
@@ -41,6 +43,9 @@ class ControllerTest(CloudTestCase):
         self.assertEqual(
             "boot", self.json("history", guest["uuid"], *on_host)["moves"][0]["trigger"]
         )
+        everywhere = self.json("history", guest["uuid"], "--all-hosts", "--since", "1h")
+        self.assertEqual({"roomy"}, {move["host"] for move in everywhere["moves"]})
+        self.assertEqual(1, everywhere["totals"]["by_trigger"]["boot"])
 
         self.addCleanup(self.vnuioa, "resume", "--all-hosts")
         self.vnuioa("pause", *on_host)

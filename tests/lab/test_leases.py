@@ -1,11 +1,13 @@
 """A lease brings a busy I/O guest to its NIC, and is dropped within seconds if it starves it."""
 
+import json
 import shlex
 import time
 
 from tests.lab import images
 from tests.lab.base import DEFAULT_PACE, LabTestCase
 from tests.lab.host import NIC_NODE, cpus_of
+from vnuioa_agent.cmd._commands.times import past_time
 
 AWAY = 2
 LET_GO_S, TO_ITS_NIC_S, UNSTARVED_S = 3, 75, 600
@@ -42,6 +44,7 @@ class StarvingTest(LeaseTestCase):
         self.start_agent("enforce", f"{DEFAULT_PACE}copy_rate = 4\n")
         self.wait_for_lease(guest, NIC_NODE)
         self.starve("during its copy")
+        starved_at = self.host.run("date -u +%FT%TZ").strip()
         self.wait_for("the copy to end", lambda: len(self.moves(guest)) >= 2)
         self.assertIn("interrupted", [move["status"] for move in self.moves(guest)])
         share = guest.ram_share(NIC_NODE)
@@ -62,6 +65,23 @@ class StarvingTest(LeaseTestCase):
         self.starve("with libvirtd stopped")
         self.signal_libvirtd("CONT")
         self.assert_ran_throughout(guest, pid)
+        self.check_explain_names_the_starvation_and_the_move(starved_at)
+
+    def check_explain_names_the_starvation_and_the_move(self, seen_at):
+        """The test saw the release a moment after it happened, which may be in the next minute."""
+        self.stop_agent()  # It writes its last minute as it stops.
+        vnuioa = "/opt/vnuioa/bin/vnuioa {} -f json".format
+        moves = json.loads(self.host.run(vnuioa(f"history {self.busy.name}")))["moves"]
+        starved = [m for m in moves if m["trigger"] == "starved" and m["time"] <= seen_at][-1]
+        self.assertLess(abs(past_time(seen_at) - past_time(starved["time"])), 20)
+        copied = next(m for m in moves if m["status"] == "done" and m["memory_nodes"])
+        for move, answers in ((starved, {"yes"}), (copied, {"yes", "possibly"})):
+            then = json.loads(
+                self.host.run(vnuioa(f"explain {self.busy.name} --at {move['time']}"))
+            )
+            self.note(f"at {move['time']}: {then['verdict']}")
+            self.assertIn(move, then["events"])
+            self.assertIn(then["verdict"]["slowed_by_us"], answers)
 
 
 class DefaultsTest(LeaseTestCase):

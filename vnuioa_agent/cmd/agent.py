@@ -67,9 +67,14 @@ def main() -> int:
         with importing_oslo_messaging():
             from vnuioa_agent.cmd._wiring import servers
             from vnuioa_agent.cmd._wiring.agent import build_agent
+            from vnuioa_agent.cmd._wiring.trial import TrialFollower
             from vnuioa_agent.service._daemon.service import Daemon
-        agent = build_agent(conf, machine, Libvirt(conf.libvirt.connection_uri), control, Clock())
-        servers.answer_operators(conf, agent, machine, control, socket, threads)
+        clock = Clock()
+        follower = TrialFollower(conf, machine, clock)
+        follower.follow()
+        agent = build_agent(conf, machine, Libvirt(conf.libvirt.connection_uri), control, clock)
+        agent.fleet_trial = follower.trial
+        servers.answer_operators(conf, agent, machine, control, socket, threads, follower.trials)
     except ModuleNotFoundError as error:
         print(f"vnuioa-agent: {error}; install vnuioa with its 'agent' extra", file=sys.stderr)
         return 1
@@ -79,7 +84,12 @@ def main() -> int:
 
     mode = "enforce" if agent.enforcer.gate.enforce else "observe"
     LOG.info("vnuioa-agent %s is starting in %s mode, with policy %s", version, mode, conf.policy)
-    Daemon(agent, helper.died, lambda: servers.reload(conf, agent, machine, files)).run()
+    Daemon(
+        agent,
+        helper.died,
+        reload=lambda: servers.reload(conf, agent, machine, files, follower),
+        between_cycles=lambda: servers.follow_trial(conf, agent, machine, follower),
+    ).run()
     if helper.died():
         LOG.error("The privileged helper has ended, so the agent must be started again")
         return 1

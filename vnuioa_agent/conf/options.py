@@ -271,6 +271,16 @@ _TIMELINE: list[cfg.Opt] = [
     ),
 ]
 
+_TRIAL: list[cfg.Opt] = [
+    cfg.BoolOpt(
+        "allowed",
+        default=False,
+        mutable=True,
+        help="Let 'vnuioa trial' set this host's mode, policy, scoring and pace of moves for a "
+        "while. Anyone who can write to the message bus can then make it enforce.",
+    ),
+]
+
 RPC: list[cfg.Opt] = [
     cfg.BoolOpt(
         "enabled",
@@ -328,6 +338,7 @@ def own_groups() -> list[tuple[str | None, list[cfg.Opt]]]:
         ("moves", MOVES),
         ("reporting", REPORTING),
         ("timeline", _TIMELINE),
+        ("trial", _TRIAL),
         ("rpc", RPC),
         ("metrics", METRICS),
         ("placement", placement),

@@ -6,6 +6,7 @@ import uuid
 import zlib
 from collections.abc import Iterable, Mapping
 
+from vnuioa_agent.model._fixable import Fixable
 from vnuioa_agent.model.affinity import Locality
 from vnuioa_agent.model.snapshot import NodeState
 from vnuioa_agent.model.topology import Latency
@@ -81,6 +82,8 @@ class Report:
     guests: GuestSummary = GuestSummary()
     paused: bool = False
     paused_until: int | None = None
+    in_trial: bool = False
+    fixable: Fixable | None = None
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

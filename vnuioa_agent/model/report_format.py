@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from vnuioa_agent.model._fixable import Fixable
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.report import GuestSummary, Report, ReportedNic
 from vnuioa_agent.model.snapshot import NodeState
@@ -46,11 +47,16 @@ def encode(report: Report) -> dict[str, int]:
         "TIME": report.timestamp - _EPOCH,
         "ENFORCING": report.enforcing,
         "VCPUS": report.vcpus,
+        "TRIAL": report.in_trial or None,
         "PAUSED": report.paused or None,
         "PAUSED_UNTIL": report.paused_until and report.paused_until - _EPOCH,
     }
     for name, mean in dataclasses.asdict(report.guests).items():
         values[name.upper()] = None if mean is None else mean * _PER_MILLE
+    if fixable := report.fixable:
+        values["GUEST_CPUS"] = fixable.all_cpus * _PER_MILLE
+        values["FIXABLE_GUESTS"] = fixable.guests or None
+        values["FIXABLE_CPUS"] = fixable.cpus * _PER_MILLE or None
     for slot, n in enumerate(kept):
         node = report.nodes[n]
         values[f"N{slot}_ID"] = n
@@ -125,9 +131,16 @@ def _decode(values: Mapping[str, int]) -> Report:
             if f"NIC{slot}_NODE" in values
         ),
         vcpus=values.get("VCPUS"),
+        in_trial=bool(values.get("TRIAL")),
+        fixable=_fixable(values) if "GUEST_CPUS" in values else None,
         paused=bool(values.get("PAUSED")),
         paused_until=values["PAUSED_UNTIL"] + _EPOCH if "PAUSED_UNTIL" in values else None,
         guests=GuestSummary(
             **{name: values[name.upper()] / _PER_MILLE for name in means if name.upper() in values}
         ),
     )
+
+
+def _fixable(values: Mapping[str, int]) -> Fixable:
+    cpus, all_cpus = (values.get(name, 0) / _PER_MILLE for name in ("FIXABLE_CPUS", "GUEST_CPUS"))
+    return Fixable(values.get("FIXABLE_GUESTS", 0), cpus, all_cpus)

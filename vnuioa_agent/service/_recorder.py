@@ -11,7 +11,7 @@ from vnuioa_agent._decide.tracker import Reading
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.model._record import Record
 from vnuioa_agent.model._spans import MINUTE_S, GuestSpan, KnownGuest, Minute, NodeSpan
-from vnuioa_agent.model.affinity import locality
+from vnuioa_agent.model.affinity import locality, shares
 from vnuioa_agent.model.errors import Unavailable
 from vnuioa_agent.model.idlist import format_ids
 from vnuioa_agent.model.move import MoveResult, Trigger
@@ -112,9 +112,12 @@ class Recorder:
                 _add(minute, instance, cycle.domains[uuid].project_id, span)
 
     def _add_result(self, epoch_s: float, result: MoveResult) -> None:
-        span = GuestSpan(copied_mib=result.copied_mib, starved=result.trigger is Trigger.STARVED)
-        minute = self._minutes[int(epoch_s // MINUTE_S * MINUTE_S)]
-        _add(minute, result.decision.instance, "", span)
+        """A copy counts in each minute that it lasted for."""
+        parts = dict(_by_minute(epoch_s - max(result.duration_s, 0.001), epoch_s))
+        for start, share in shares(parts).items():
+            starved = share * (result.trigger is Trigger.STARVED)
+            span = GuestSpan(copied_mib=share * result.copied_mib, starved=starved)
+            _add(self._minutes[start], result.decision.instance, "", span)
 
 
 def _by_minute(start_s: float, end_s: float) -> Iterator[tuple[int, float]]:

@@ -10,6 +10,8 @@ from vnuioa_agent.clock import Clock
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.hypervisor import Counters, Hypervisor
 from vnuioa_agent.model import _extra_specs
+from vnuioa_agent.model._fixable import Fixable
+from vnuioa_agent.model._fleet_trial import FleetTrial
 from vnuioa_agent.model.errors import Unavailable, one_line
 from vnuioa_agent.model.plan import Plan
 from vnuioa_agent.model.report import GuestSummary, Report, ReportedNic, physnet_key
@@ -58,6 +60,7 @@ class Agent:
     def __post_init__(self) -> None:
         self.sample: Sample | None = None
         self.plan: Plan | None = None
+        self.fleet_trial: FleetTrial | None = None
         self.cycled_at = self.clock.now()
         self._domains: list[Domain] = []
         self._listed = self._replan = self._cycle_failed = False
@@ -245,9 +248,11 @@ class Agent:
 
     def _report(self, sample: Sample, decided: Decided, plan: Plan) -> Report:
         nodes, pause = decided.account.nodes, self.enforcer.gate.pause()
+        # The weigher prefers enforcing hosts, and would send one arm most of the new I/O guests.
+        hidden = self.fleet_trial is not None and self.fleet_trial.compares_modes
         return Report(
             timestamp=int(time.time()),
-            enforcing=not self._libvirt.ongoing and self.enforcer.enforcing(),
+            enforcing=not (hidden or self._libvirt.ongoing) and self.enforcer.enforcing(),
             nodes={n: dataclasses.replace(at, load=min(1, at.load)) for n, at in nodes.items()},
             latency=sample.snapshot.latency,
             nics=tuple(
@@ -256,6 +261,8 @@ class Agent:
             ),
             vcpus=None if self._libvirt.ongoing else sample.nova_vcpus,
             guests=GuestSummary.of(decision.before for decision in plan.decisions),
+            fixable=Fixable.of(plan, self.settings.min_gain),
+            in_trial=self.fleet_trial is not None,
             paused=pause is not None,
             paused_until=pause.until if pause else None,
         )

@@ -7,8 +7,9 @@ from vnuioa_demo.command import Demo
 
 class DemoTest(support.TestCase):
     def test_it_shows_better_placement_a_relieved_node_and_a_burst_let_go(self):
+        (self.directory / ".tox").mkdir()
         done = subprocess.run(
-            [support.BIN / "vnuioa", "demo", "-f", "json"],
+            [support.BIN / "vnuioa", "demo", "--report", ".tox/report.html", "-f", "json"],
             capture_output=True,
             text=True,
             cwd=self.directory,
@@ -24,6 +25,7 @@ class DemoTest(support.TestCase):
         self.assertEqual([True] * 2 + [False] * 4, [second["leased"] for second in seconds])
         self.assertEqual([False] * 2 + [True] * 4, [second["cpus"] == 4 for second in seconds])
 
+        self.assertRegex((self.directory / story["report"]).read_text(), "(?s)SIMULATED.*is better")
         text = "\n\n".join(Demo(None, None).render(story))
         self.assertIn("SIMULATED", text)
         self.assertIn(text, (support.PROJECT / "README.md").read_text())

@@ -82,6 +82,15 @@ class ExplainTest(TimelineTestCase):
         self.assertIn("\nAgent      C==S\n              ^\n", text)
         self.assertLessEqual(max(map(len, text.splitlines())), 80, text)
 
+    def test_a_copy_counts_in_each_minute_that_it_lasted_for(self):
+        began = self.now()
+        self.boot(2, io=TRAFFIC)
+        self.start(conf="copy_rate = 2\n")
+        self.wait(130)
+        copied = [self.at("guest", began + s)["figures"]["copied_mib"] for s in (30, 90)]
+        self.assertEqual(128, sum(copied))
+        self.assertAlmostEqual(64, copied[0], delta=10)
+
     def test_a_guest_that_waits_is_told_whom_the_agent_put_on_its_node(self):
         pinned, began = self.boot(0, "pinned", demand=0.5, xml=PINNED.format(0)), self.now()
         self.moved_guest("newcomer")

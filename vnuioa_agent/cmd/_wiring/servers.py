@@ -1,5 +1,6 @@
 """The daemon's servers, on its socket, the bus and HTTP, and the reload of its options."""
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable
@@ -9,7 +10,8 @@ from oslo_config import cfg
 from vnuioa_agent.cmd._wiring import bus
 from vnuioa_agent.cmd._wiring.agent import retune_agent
 from vnuioa_agent.cmd._wiring.placement import agents_placement
-from vnuioa_agent.conf.reload import Files
+from vnuioa_agent.cmd._wiring.trial import TrialFollower
+from vnuioa_agent.conf.reload import Change, Files
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import Error, one_line
 from vnuioa_agent.outage import Outage
@@ -17,6 +19,7 @@ from vnuioa_agent.privsep.guests import GuestControl
 from vnuioa_agent.reporting.identity import find_compute_uuid
 from vnuioa_agent.service._api import rpc, unix_socket
 from vnuioa_agent.service._api.methods import Api
+from vnuioa_agent.service._api.trials import Trials
 from vnuioa_agent.service._api.view import View
 from vnuioa_agent.service._daemon.threads import EndedThreads
 from vnuioa_agent.service.agent import Agent
@@ -31,6 +34,7 @@ def answer_operators(
     control: GuestControl,
     socket: unix_socket.Server,
     threads: EndedThreads | None = None,
+    trials: Trials | None = None,
 ) -> None:
     """Start answering on the socket and, as the options say, on the bus and over HTTP."""
     listening: Outage | None = None
@@ -42,7 +46,7 @@ def answer_operators(
         seen = agent.view()
         return dataclasses.replace(seen, failing=(*seen.failing, *causes), causes=causes)
 
-    api = Api(machine, control, agent.enforcer.switches, view)
+    api = Api(machine, control, agent.enforcer.switches, view, trials)
     socket.answer_with(api)
     if conf.rpc.enabled and (transport := bus.rpc_transport(conf)):
         listening = rpc.serve(transport, api, _names(conf, machine), agent.notifications.bus)
@@ -50,20 +54,21 @@ def answer_operators(
         _serve_metrics(conf, agent, api)
 
 
-def reload(conf: cfg.ConfigOpts, agent: Agent, machine: Machine, files: Files) -> None:
+def reload(
+    conf: cfg.ConfigOpts,
+    agent: Agent,
+    machine: Machine,
+    files: Files,
+    follower: TrialFollower | None = None,
+) -> None:
     """Take up the changes to the configuration. After a mistake in it, take up none."""
     try:
         changes = files.changes()
         for mistake in files.mistakes():
             LOG.warning("%s", mistake)
-        for change in changes:
-            if change.mutable:
-                conf.set_override(change.name, change.value, change.group)
-                LOG.info("Reloaded %s = %s", change, change.value)
-            else:
-                LOG.warning("%s has changed, which needs a restart", change)
-            if change.name == "debug":
-                logging.getLogger().setLevel(logging.DEBUG if change.value else logging.INFO)
+        with follower.own_options() if follower else contextlib.nullcontext():
+            for change in changes:
+                _take(conf, change)
         retune_agent(agent, conf, machine)
     except (Error, OSError) as error:
         problem = one_line(error)
@@ -72,6 +77,29 @@ def reload(conf: cfg.ConfigOpts, agent: Agent, machine: Machine, files: Files) -
             LOG.info("Reloaded the configuration, in which nothing has changed")
         return
     LOG.error("Keeping the options in force, as the reload failed: %s", problem)
+
+
+def follow_trial(
+    conf: cfg.ConfigOpts, agent: Agent, machine: Machine, follower: TrialFollower
+) -> None:
+    """Give the agent the options of a trial that has begun, or its own again after one."""
+    if follower.follow():
+        try:
+            retune_agent(agent, conf, machine)
+        except (Error, OSError) as error:
+            LOG.error("Stopping, as the options could not be changed: %s", one_line(error))
+            agent.clock.stopping.set()
+    agent.fleet_trial = follower.trial
+
+
+def _take(conf: cfg.ConfigOpts, change: Change) -> None:
+    if change.mutable:
+        conf.set_override(change.name, change.value, change.group)
+        LOG.info("Reloaded %s = %s", change, change.value)
+    else:
+        LOG.warning("%s has changed, which needs a restart", change)
+    if change.name == "debug":
+        logging.getLogger().setLevel(logging.DEBUG if change.value else logging.INFO)
 
 
 def _names(conf: cfg.ConfigOpts, machine: Machine) -> list[Callable[[], str]]:

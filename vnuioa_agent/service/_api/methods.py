@@ -4,19 +4,20 @@ import contextlib
 import dataclasses
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.host.process import GONE
-from vnuioa_agent.model.errors import BadInput, Error, NotFound, one_line
+from vnuioa_agent.model.errors import BadInput, Error, NotFound, Unavailable, one_line
 from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.naming import Named, uuid_named
 from vnuioa_agent.privsep.guests import GuestControl, NotAGuest
 from vnuioa_agent.service._api.explain import explain
 from vnuioa_agent.service._api.moves import move_json, totals_of
 from vnuioa_agent.service._api.past import explain_past
+from vnuioa_agent.service._api.trials import Trials, sums_by_period
 from vnuioa_agent.service._api.view import View
 from vnuioa_agent.state._timeline.reader import open_timeline
 from vnuioa_agent.state._timeline.schema import FILE_NAME
@@ -38,6 +39,7 @@ class Api:
     control: GuestControl
     switches: Switches
     view: Callable[[], View]
+    trials: Trials | None = None
 
     def status(self) -> dict[str, Any]:
         """Return the host at a glance."""
@@ -116,6 +118,35 @@ class Api:
         if unheld:
             LOG.warning("A running agent may confine these guests again: %s", one_line(unheld))
         return {"instances": guests}
+
+    def sums(self, edges: Sequence[float]) -> dict[str, Any]:
+        """Return each guest's sums between each of these times and the next, for a trial."""
+        with open_timeline(self.machine.state_directory / FILE_NAME) as timeline:
+            return sums_by_period(timeline, edges)
+
+    def trial_status(self) -> dict[str, Any]:
+        """Return this host's part in its latest trial, and what keeps it from enforcing."""
+        trials, obstacle = self._trials(), None
+        if (part := trials.running()) and part.trial.options[part.arm].get("mode") == "enforce":
+            with contextlib.suppress(Unavailable):  # It has only just started.
+                state = self.view().agent
+                obstacle = None if state == "enforcing" else f"it should enforce, but is {state}"
+        return {**trials.status(), "obstacle": obstacle}
+
+    def trial_start(self, trial: Mapping[str, Any], arm: str) -> dict[str, Any]:
+        """Join a trial, if the operator has allowed that on this host."""
+        self._trials().start(trial, arm)
+        return self.trial_status()
+
+    def trial_stop(self, trial_id: str) -> dict[str, Any]:
+        """Leave a trial."""
+        self._trials().stop(trial_id)
+        return self.trial_status()
+
+    def _trials(self) -> Trials:
+        if self.trials is None:
+            raise Unavailable("only a running agent takes part in a trial")
+        return self.trials
 
     def _explain_past(self, instance: str, since: float, until: float) -> dict[str, Any]:
         if not 0 <= since <= until < _END_OF_TIME_S:

@@ -21,6 +21,7 @@ LOG = logging.getLogger(__name__)
 VERSION = "1.1"
 # A call asks for the oldest version that has its arguments, so that older agents answer too.
 _FIRST_VERSION, _NEWER_ARGUMENTS = "1.0", {"reason", "seconds", "since", "until"}
+_TRIAL_METHODS = ("sums", "trial_status", "trial_start", "trial_stop")
 # The exchange is fixed, so that a controller's nova.conf reaches the agents.
 TOPIC = EXCHANGE = "vnuioa"
 _RETRY_S = 30
@@ -32,8 +33,9 @@ class _Endpoint:
     target = oslo_messaging.Target(version=VERSION)
 
     def __init__(self, api: object) -> None:
-        for name in METHODS:
-            setattr(self, name, self._exposed(getattr(api, name)))
+        for name in (*METHODS, *_TRIAL_METHODS):
+            if hasattr(api, name):
+                setattr(self, name, self._exposed(getattr(api, name)))
 
     @staticmethod
     def _exposed(method: Callable[..., object]) -> object:
@@ -95,11 +97,13 @@ def call(
 
     def negotiated(host: str) -> object:
         try:
-            version = VERSION if newer else _FIRST_VERSION
+            version = VERSION if newer or method in _TRIAL_METHODS else _FIRST_VERSION
             return client.prepare(server=host, version=version).call({}, method, **args)
         except oslo_messaging.RemoteError as error:
             if error.exc_type != "UnsupportedVersion":
                 raise
+        if not newer:
+            return Error("its agent is too old for that")
         older = {name: value for name, value in args.items() if name not in newer}
         answer = client.prepare(server=host, version=_FIRST_VERSION).call({}, method, **older)
         return {**answer, "ignored": newer}

@@ -27,11 +27,13 @@ class Daemon(service.Service):
         agent: Agent,
         must_end: Callable[[], bool] = lambda: False,
         reload: Callable[[], None] = lambda: None,
+        between_cycles: Callable[[], None] = lambda: None,
     ) -> None:
         super().__init__()
         self._agent = agent
         self._must_end = must_end
         self._reload = reload
+        self._between_cycles = between_cycles
         self._reload_wanted = False
         self._in_cycle = threading.Lock()
 
@@ -55,6 +57,7 @@ class Daemon(service.Service):
                     if self._reload_wanted:
                         self._reload_wanted = False
                         self._reload()
+                    self._between_cycles()
                 finally:
                     self._in_cycle.release()
         _notify_systemd("STOPPING=1")

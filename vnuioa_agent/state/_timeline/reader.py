@@ -44,6 +44,11 @@ class Timeline:
         step = MINUTE_S if has_all else QUARTER_S
         return Window(step, int(start // step * step), int(end // step * step) + step)
 
+    def window_inside(self, start: float, end: float) -> Window:
+        """Return the finest rows that lie wholly between these times."""
+        step = self.window(start, end).step
+        return Window(step, int(-(-start // step) * step), int(end // step * step))
+
     def guests(self) -> dict[KnownGuest, tuple[int, int]]:
         """Return each guest on record, with the start of its first minute and of its last."""
         names = ", ".join(field.name for field in dataclasses.fields(KnownGuest))

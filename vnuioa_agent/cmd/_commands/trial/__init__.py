@@ -1,0 +1,1 @@
+"""`vnuioa trial`."""

@@ -1,0 +1,50 @@
+"""This host's part in its latest trial, on disk, so that it outlasts a restart."""
+
+import dataclasses
+import json
+import logging
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from vnuioa_agent.model._fleet_trial import ARMS, FleetTrial
+from vnuioa_agent.model.errors import BadInput, one_line
+
+LOG = logging.getLogger(__name__)
+
+FILE_NAME = "trial.json"
+_FORMAT = 1
+
+
+class Part(NamedTuple):
+    """A trial, and this host's arm of it."""
+
+    trial: FleetTrial
+    arm: str
+
+
+def load_part(path: Path) -> Part | None:
+    """Return the part on file. With a damaged file, the host keeps its own options."""
+    try:
+        document = json.loads(path.read_bytes())
+        if document["format"] != _FORMAT or document["arm"] not in ARMS:
+            raise BadInput(f"its format is not {_FORMAT}, or it names no arm")
+        return Part(FleetTrial.from_json(document["trial"]), document["arm"])
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, LookupError, TypeError, BadInput) as error:
+        LOG.warning("Taking part in no trial, as %s cannot be read: %s", path, one_line(error))
+        return None
+
+
+def save_part(path: Path, part: Part) -> None:
+    """Replace the file in one step, or raise OSError."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial")
+    with partial.open("w") as file:
+        json.dump(
+            {"format": _FORMAT, "arm": part.arm, "trial": dataclasses.asdict(part.trial)}, file
+        )
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)

@@ -1,0 +1,29 @@
+"""The page that `vnuioa trial report` would write for a simulated fleet."""
+
+import random
+import time
+from pathlib import Path
+
+from vnuioa_agent._trial import analysis, design
+from vnuioa_agent._trial.page import render_page
+from vnuioa_agent.model._fleet_trial import TREATMENT
+from vnuioa_demo import _fleet
+
+_HOSTS, _EFFECT = 60, -0.05
+_NOTICE = (
+    f"SIMULATED. The fleet is invented, and a change of {_EFFECT:+.0%} was planted in it, at no "
+    "cost. Only the analysis is real. This says nothing about what vNUIOA gains."
+)
+
+
+def write_sample_report(path: Path) -> None:
+    """Run the real analysis on generated sums, and write its page."""
+    draw, now = random.Random(0), time.time()
+    fleet = _fleet.Fleet(_HOSTS, _fleet.generated_workload, draw)
+    before = fleet.periods(0, _fleet.BASELINE_DAYS)
+    arms = design.draw_arms(before, draw)
+    plain, changed = (fleet.periods(_fleet.BASELINE_DAYS, _fleet.DAYS, e) for e in (0, _EFFECT))
+    hosts = {h: (before[h], (changed if arm == TREATMENT else plain)[h]) for h, arm in arms.items()}
+    trial = _fleet.trial_of(arms, start=now - _fleet.TRIAL_DAYS * _fleet.DAY_S - 1)
+    page = render_page(analysis.analyse(trial, hosts, now, fleet.names), _NOTICE)
+    path.write_text(page, encoding="utf-8")
