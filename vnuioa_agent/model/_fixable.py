@@ -2,7 +2,13 @@
 
 import dataclasses
 
-from vnuioa_agent.model.plan import Plan
+from vnuioa_agent.model.plan import Decision, Plan
+
+
+def is_fixable(decision: Decision, min_gain: float) -> bool:
+    """Return whether a plan raises a guest's score by enough to matter."""
+    gain = decision.outcome.locality.score - decision.before.score
+    return gain > 0 and gain >= min_gain
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,9 +22,5 @@ class Fixable:
     @classmethod
     def of(cls, plan: Plan, min_gain: float) -> "Fixable":
         """Add up a plan."""
-        demands = [
-            decision.instance.cpu_demand
-            for decision in plan.changes
-            if decision.outcome.locality.score - decision.before.score >= min_gain
-        ]
+        demands = [d.instance.cpu_demand for d in plan.decisions if is_fixable(d, min_gain)]
         return cls(len(demands), sum(demands), sum(d.instance.cpu_demand for d in plan.decisions))

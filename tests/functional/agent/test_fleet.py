@@ -3,11 +3,16 @@
 import dataclasses
 import time
 import uuid
+from unittest import mock
 
 from tests.functional.agent.test_prune import OperatorTestCase
 from tests.hosts import host
 from tests.unit.model.test_model import report
+from tests.unit.simulated import TRAFFIC, SimulatedTestCase
 from vnuioa_agent.model.report import GuestSummary, provider_uuid
+from vnuioa_demo.agent import start_agent
+
+STATE_FIELDS = ("enforcing", "paused", "paused_until")
 
 
 class FleetTest(OperatorTestCase):
@@ -48,3 +53,38 @@ class FleetTest(OperatorTestCase):
         table = self.vnuioa("fleet")[1]
         self.assertLessEqual(max(map(len, table.splitlines())), 80, table)
         self.assertIn("'vnuioa prune'", table)
+
+
+class AgentsTest(SimulatedTestCase, OperatorTestCase):
+    """One real agent's report, as `fleet` shows it."""
+
+    def report_as(self, mode):
+        identity = {"name": "host", "uuid": self.host.compute_uuid}
+        self.placement.call("POST", "/resource_providers", identity)
+        self.boot(2, "far", demand=1, io=TRAFFIC), self.boot(1, "fine", demand=3, vcpus=4)
+        self.agent = start_agent(self.host, mode, self.placement.url, "[reporting]\nheartbeat = 0")
+        self.addCleanup(self.agent.enforcer.journal.close)
+
+    def test_a_paused_host_is_told_from_one_that_observes(self):
+        self.report_as("enforce")
+        until = self.document("pause", "--for", "1h")["until"]
+        self.cycles(1)
+        (host,) = self.vnuioa_json("fleet")["hosts"]
+        self.assertEqual((False, True, until), tuple(map(host.get, STATE_FIELDS)))
+        self.assertRegex(self.vnuioa("fleet")[1], r"host +\| paused")
+        self.command("resume")
+        self.cycles(1)
+        (host,) = self.vnuioa_json("fleet")["hosts"]
+        self.assertEqual((True, False, None), tuple(map(host.get, STATE_FIELDS)))
+
+    def test_it_says_which_guests_enforcing_would_mend_and_their_share_of_the_cpu(self):
+        self.report_as("observe")
+        self.cycles(8)
+        self.answer()
+        answers = {"host": self.document("status")}
+        with mock.patch("vnuioa_agent.cmd._commands.fleet.over_the_bus", return_value=answers):
+            text = self.vnuioa("fleet", "--guests")[1]
+        self.assertRegex(text, r"host +\| observing")
+        self.assertIn("They use 1.0 CPUs, which is 25% of", " ".join(text.split()))
+        self.assertRegex(text, r"far +\| host +\| 1.00 +\| 0.44 +\| 1.00")
+        self.assertNotIn("fine", text)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from vnuioa_agent.model._fixable import is_fixable
 from vnuioa_agent.model.affinity import ByNode, shares
 from vnuioa_agent.model.plan import Decision, Plan
 from vnuioa_agent.model.settings import Settings
@@ -72,7 +73,12 @@ class View:
         """Return one guest's part of the status."""
         uuid = decision.instance.uuid
         project = self.sample.domains[uuid].project_id if uuid in self.sample.domains else ""
-        return {**guest_json(decision), "project": project or None, **self.guests.get(uuid, {})}
+        return {
+            **guest_json(decision),
+            "project": project or None,
+            "fixable": is_fixable(decision, self.settings.min_gain),
+            **self.guests.get(uuid, {}),
+        }
 
 
 def guest_json(decision: Decision) -> dict[str, Any]:
