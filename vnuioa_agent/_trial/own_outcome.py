@@ -59,7 +59,7 @@ def read_csv(path: Path) -> Iterator[Point]:
 
 
 def _epoch_s(text: str) -> float:
-    from dateutil import parser  # type: ignore[import-untyped]
+    from dateutil import parser
 
     if _EPOCH_S.fullmatch(text):
         return float(text)

@@ -1,6 +1,7 @@
 """When the host's report is written, so that a large cloud does not flood placement."""
 
 import logging
+import operator
 import random
 from collections.abc import Callable, Mapping
 
@@ -18,6 +19,8 @@ _FREE_STEP = 0.02
 # Each wait is cut by up to this share, so that agents that start or recover together drift apart.
 _JITTER = 0.25
 _FIRST_RETRY_S = 5
+# Any change in these is news.
+_exact = operator.attrgetter("enforcing", "paused", "paused_until", "in_trial", "vcpus", "nics")
 
 
 class Reporter:
@@ -66,7 +69,7 @@ class Reporter:
 
 
 def _differ(old: Report, new: Report) -> bool:
-    if (old.enforcing, old.vcpus, old.nics) != (new.enforcing, new.vcpus, new.nics):
+    if _exact(old) != _exact(new):
         return True
     return old.latency != new.latency or any(
         node.cpus != old.nodes[n].cpus

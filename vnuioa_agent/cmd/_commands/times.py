@@ -62,7 +62,7 @@ def past_time(text: str) -> float:
 def _moments(text: str) -> list[float]:
     """Return the times near now that a text can mean. One with no zone is local."""
     # Only here, so that the other commands start quickly.
-    from dateutil import parser  # type: ignore[import-untyped]
+    from dateutil import parser
 
     named = _NAMED_DAY.search(text)
     typed = _NAMED_DAY.sub("", text).strip() or ("00:00" if named else "")
