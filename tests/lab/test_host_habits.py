@@ -28,7 +28,10 @@ class HabitsTest(LabTestCase):
         move = self.wait_for_move(guest)
         self.note(f"{merged_mib():.0f} MiB were merged; the move said: {move['detail']}")
         self.assertEqual("partial", move["status"])
-        self.assertAlmostEqual(merged_mib(), int(move["detail"].split()[0]), delta=5)
+        # A merged page may be on the NIC's node already.
+        pages = guest.view()["ram_pages"]
+        left_mib = (sum(pages.values()) - pages[str(NIC_NODE)]) / 256
+        self.assertAlmostEqual(left_mib, int(move["detail"].split()[0]), delta=5)
         self.wait_for_lease(guest, NIC_NODE)
         self.wait_for_cycles(15)
         self.assertEqual([move], [each for each in self.moves(guest) if each["memory_nodes"]])

@@ -165,7 +165,7 @@ class FullDiskTest(JournalTestCase):
 class LockTest(JournalTestCase):
     def test_only_the_first_write_waits_for_a_lock_and_no_release_does(self):
         guests = [self.boot(0, f"guest-{n}", 0.3, TRAFFIC, vcpus=1) for n in range(4)]
-        self.start()
+        self.start(conf="[timeline]\nmax_size = 0\n")
         self.cycles(2)
         self.assertEqual([[0]] * 4, list(map(self.lease, guests)))
         other = self.enterContext(contextlib.closing(sqlite3.connect(self.path)))
