@@ -68,8 +68,12 @@ class PrometheusTest(CloudTestCase):
         self.wait_for("a second scrape", lambda: self.query(waited))
         self.wait_for("perf", lambda: self.query("vnuioa_instance_cycles_per_instruction"))
         manual = (support.PROJECT / "docs/reference/metrics.md").read_text()
-        joined = self.query(re.search("(?s)```promql(.*?)```", manual)[1])
-        self.assertAlmostEqual(2, sum(float(series["value"][1]) for series in joined), delta=0.2)
+        joined = re.search("(?s)```promql(.*?)```", manual)[1]
+
+        def project_cpus():
+            return sum(float(series["value"][1]) for series in self.query(joined))
+
+        self.wait_for("its project's two CPUs", lambda: abs(project_cpus() - 2) < 0.2)
         self.check_it_gives_a_trials_own_outcome(info["metric"]["uuid"])
 
         (group,) = yaml.safe_load(ALERTS.read_text())["groups"]
