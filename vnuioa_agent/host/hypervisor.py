@@ -48,7 +48,7 @@ class Hypervisor(Protocol):
         """Return the counters of each running domain that has no job in the way, by UUID."""
 
     def idle_domain(self, uuid: str) -> Domain:
-        """Return a domain as it is now. Raise Busy unless it is running and has no job."""
+        """Return a domain as it is now. Raise Busy if it has a job, or is starting or ending."""
 
     def on_start(self, listener: Callable[[str, bool], None]) -> None:
         """Have this called with a domain's name and false as it is defined, true as it starts."""
@@ -136,7 +136,7 @@ class Libvirt:
         return counters
 
     def idle_domain(self, uuid: str) -> Domain:
-        """Return a domain as it is now. Raise Busy unless it is running and has no job."""
+        """Return a domain as it is now. Raise Busy if it has a job, or is starting or ending."""
         return self._ask(self._checks, functools.partial(self._check_idle, uuid))
 
     def _list(self, connection: _Connection) -> list[Domain]:
@@ -182,15 +182,24 @@ class Libvirt:
         libvirt = self._libvirt
         with self._refusing(connection):
             handle = connection.handle.lookupByUUIDString(uuid)
-            state = handle.state()[0]
+            state, why = handle.state()
             if state == libvirt.VIR_DOMAIN_SHUTOFF:
                 raise Refused("it is not running")
-            if state != libvirt.VIR_DOMAIN_RUNNING:
-                raise Busy("it is not running, but paused or shutting down")
+            # The kernel moves the pages of a guest that stands still like any other's.
+            paused = state == libvirt.VIR_DOMAIN_PAUSED and why in (
+                libvirt.VIR_DOMAIN_PAUSED_USER,
+                libvirt.VIR_DOMAIN_PAUSED_IOERROR,
+                libvirt.VIR_DOMAIN_PAUSED_WATCHDOG,
+            )
+            if not paused and state not in (
+                libvirt.VIR_DOMAIN_RUNNING,
+                libvirt.VIR_DOMAIN_PMSUSPENDED,
+            ):
+                raise Busy("it is starting, migrating or shutting down")
             # controlInfo takes no lock. Asking it first keeps jobInfo from waiting for one.
             busy = handle.controlInfo()[0] != libvirt.VIR_DOMAIN_CONTROL_OK
             if not busy and handle.jobInfo()[0] == libvirt.VIR_DOMAIN_JOB_NONE:
-                domain = parse_domain(handle.XMLDesc())
+                domain = dataclasses.replace(parse_domain(handle.XMLDesc()), paused=paused)
                 # Nova's live snapshot is a block job, which jobInfo does not show.
                 if not domain.block_job:
                     return domain

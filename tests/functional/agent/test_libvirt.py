@@ -60,11 +60,17 @@ class LibvirtTest(LibvirtTestCase):
             self.assertLess(time.monotonic(), deadline)
             time.sleep(0.01)
 
-    def test_only_a_running_domain_may_be_acted_on(self):
+    def test_a_domain_may_be_acted_on_while_it_runs_or_its_owner_has_paused_it(self):
         self.assertRaisesRegex(Refused, "not running", self.ours.idle_domain, self.uuid)
         self.start()
         self.handle.suspend()
-        self.assertRaisesRegex(Busy, "not running", self.ours.idle_domain, self.uuid)
+        # The test driver knows no jobs.
+        with mock.patch("libvirt.virDomain.jobInfo", return_value=[libvirt.VIR_DOMAIN_JOB_NONE]):
+            self.assertTrue(self.ours.idle_domain(self.uuid).paused)
+            for why in (libvirt.VIR_DOMAIN_PAUSED_MIGRATION, libvirt.VIR_DOMAIN_PAUSED_STARTING_UP):
+                state = [libvirt.VIR_DOMAIN_PAUSED, why]
+                with mock.patch("libvirt.virDomain.state", return_value=state):
+                    self.assertRaisesRegex(Busy, "migrating", self.ours.idle_domain, self.uuid)
         self.assertRaisesRegex(Refused, "gone", self.ours.idle_domain, self.uuid[:-12] + "0" * 12)
 
     def test_a_boot_is_told_of_as_the_domain_is_defined_and_as_it_starts(self):
