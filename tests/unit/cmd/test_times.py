@@ -49,10 +49,40 @@ class TimesTest(unittest.TestCase):
         for text, ahead in (("18:00", 8 * HOUR), ("9:00", 23 * HOUR), ("friday 10am", 2 * DAY)):
             self.assertEqual(ahead, seconds_until(text), text)
 
+    def test_a_duration_is_never_taken_for_a_time_of_day(self):
+        for text, seconds in (
+            ("2h", 7200),
+            ("30m", 1800),
+            (".5h", 1800),
+            ("1 hour, 30 minutes", 5400),
+            ("1 hour and 30 min", 5400),
+        ):
+            with self.subTest(text):
+                back = (NOW - past_time(form.format(text)) for form in ("{}", "-{}", "{} ago"))
+                ahead = (seconds_until(form.format(text)) for form in ("{}", "+{}", "in {}"))
+                self.assertEqual({seconds}, {*back, *ahead})
+        for text in ("1h30", "1,5h", "1h 30", "2 h 5", "yesterday 14h", "monday 9", "at 5", "-2"):
+            for read in past_time, seconds_until:
+                with (
+                    self.subTest(text),
+                    self.assertRaisesRegex(argparse.ArgumentTypeError, "ambig"),
+                ):
+                    read(text)
+        self.assertRaises(argparse.ArgumentTypeError, past_time, "+2h")
+        self.assertRaises(argparse.ArgumentTypeError, seconds_until, "2h ago")
+
     def test_what_could_be_misread_is_refused_with_the_cause(self):
         for words, texts in {
-            "ambiguous": ("01/02/2029", "1.2.2029 10:00", "14.05", "5", "1405", "12-01 08:00"),
-            "not a time": ("", "teatime", "25:00", "5ms ago"),
+            "ambiguous": (
+                "01/02/2029",
+                "1.2.2029 10:00",
+                "14.05",
+                "5",
+                "1405",
+                "12-01 08:00",
+                "5ms ago",
+            ),
+            "not a time": ("", "teatime", "25:00"),
             "zone": ("14:05 EST",),
             "to come": ("tomorrow", "today 11:00"),
         }.items():
