@@ -1,7 +1,7 @@
 """All that the agent remembers of one guest. Times are in seconds since the epoch."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from vnuioa_agent.model._python import Self, StrEnum
@@ -197,14 +197,6 @@ class Record:
         """Return when it may have a lease again."""
         return float(self.lease_failed_at + _FIRST_LEASE_DELAY_S * 2 ** (self.lease_failures - 1))
 
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> Self:
-        """Read what `dataclasses.asdict` gave. Raise TypeError or ValueError for anything else."""
-        parts = {"lease": Lease, "move": Move, "claim": Claim, "trial": Trial}
-        fields = _typed(document)
-        fields.update({k: part(**_typed(fields[k])) for k, part in parts.items() if fields.get(k)})
-        return cls(**fields)
-
 
 def _of_one_day(times: tuple[float, ...], now: float) -> tuple[float, ...]:
     return tuple(then for then in times if then > now - _DAY_S)
@@ -215,13 +207,3 @@ def _cooldown_ends(times: tuple[float, ...], cooldown_s: float) -> float:
         return 0
     grown_s = cooldown_s * _COOLDOWN_GROWTH[: len(times)][-1]
     return times[-1] + min(grown_s, max(_DAY_S, cooldown_s))
-
-
-def _typed(document: Mapping[str, Any]) -> dict[str, Any]:
-    """Give back the tuples and the enumerations that JSON has lost."""
-    enums: dict[str, Callable[[Any], Any]] = {"state": State, "trigger": Trigger}
-    return {key: enums.get(key, _tupled)(value) for key, value in dict(document).items()}
-
-
-def _tupled(value: Any) -> Any:
-    return tuple(map(_tupled, value)) if isinstance(value, list) else value

@@ -74,7 +74,7 @@ class Recorder:
             while self._results:
                 self._add_result(*self._results.popleft())
             now = self._minute_of_last_cycle
-            due = {s: m for s, m in self._minutes.items() if s < now or unfinished_too}
+            due = {s: m for s, m in self._minutes.items() if s != now or unfinished_too}
             if not due:
                 return
             try:

@@ -4,12 +4,14 @@ import re
 import sqlite3
 import sys
 
+# What our own code raises on a row that we did not write.
+WRONG_VALUE = (ValueError, TypeError, LookupError)
 _WRONG_SCHEMA = re.compile("no such |has no column|already exists|unsupported file format")
 
 
 def shows_damage(error: Exception) -> bool:
     """Return whether the fault is in the file's content, not in the disk, a lock or a right."""
-    if isinstance(error, ValueError):
+    if isinstance(error, WRONG_VALUE) or "Could not decode" in str(error):
         return True
     if sys.version_info >= (3, 11):
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF

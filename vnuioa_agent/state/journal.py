@@ -1,8 +1,6 @@
 """The journal: the history of actions, and each guest's record."""
 
 import contextlib
-import dataclasses
-import json
 import logging
 import sqlite3
 import threading
@@ -13,20 +11,30 @@ from typing import Any
 
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.model._record import Record, State
+from vnuioa_agent.model._spans import QUARTER_S
 from vnuioa_agent.model.errors import BadInput, Unavailable, one_line
 from vnuioa_agent.model.idlist import format_ids, parse_ids
 from vnuioa_agent.model.move import Status, Trigger
 from vnuioa_agent.model.plan import Action
 from vnuioa_agent.outage import Outage
-from vnuioa_agent.state import _format1
+from vnuioa_agent.state import _format1, _record_format
 from vnuioa_agent.state._damage import shows_damage
 from vnuioa_agent.state._records import Records
+from vnuioa_agent.state._timeline.schema import KEPT_S
 from vnuioa_agent.state.entry import Entry
 
 LOG = logging.getLogger(__name__)
 
 FORMAT = 2
+# So many of the latest entries are kept. Moves and boots stay for as long as the timeline, too.
 MAX_ENTRIES = 10_000
+# An entry's age is taken from both the present and the oldest of the latest entries, so that a
+# clock which is ahead for a while ages nothing.
+_TRIM = """DELETE FROM actions WHERE id <= :edge AND (
+    "trigger" IN ('lease', 'starved', 'upkeep') OR status = 'skipped' OR epoch_s + :kept_s <
+    MIN(:now, (SELECT epoch_s FROM actions WHERE id > :edge ORDER BY id LIMIT 1)))"""
+# The time of day has been set if it is this far from where it should be.
+_CLOCK_STEP_S = 2
 
 # These make a new file, and also bring one of format 1 up to date.
 _SCHEMA = (
@@ -40,8 +48,29 @@ _SCHEMA = (
     f"PRAGMA user_version = {FORMAT}",
 )
 _LOCK_WAIT_MS = 1000
-_FIELDS = [field.name for field in dataclasses.fields(Entry)]
-_COLUMNS = ", ".join(f'"{name}"' for name in _FIELDS)
+_END_OF_TIME_S = 1e11
+# Each column of `actions`, with the field of an Entry that it holds.
+_FIELDS = {
+    "uuid": "uuid",
+    "name": "name",
+    "trigger": "trigger",
+    "action": "action",
+    "reason": "reason",
+    "cpu_nodes": "cpu_nodes",
+    "memory_nodes": "memory_nodes",
+    "earlier_nodes": "earlier_nodes",
+    "to_copy_mib": "to_copy_mib",
+    "score_before": "score_before",
+    "score_after": "score_after",
+    "epoch_s": "epoch_s",
+    "status": "status",
+    "detail": "detail",
+    "copied_mib": "copied_mib",
+    "duration_s": "duration_s",
+    "display_name": "display_name",
+}
+_COLUMNS = ", ".join(f'"{column}"' for column in _FIELDS)
+_AMOUNTS = ("epoch_s", "to_copy_mib", "copied_mib", "duration_s")
 _NODE_FIELDS = ("cpu_nodes", "memory_nodes", "earlier_nodes")
 
 
@@ -49,7 +78,7 @@ class Journal:
     """Records change in memory, where nothing waits for the disk, and go with the next write.
 
     Only `begin` can fail for its caller, so nothing here stands in the way of a release.
-    `found` holds the entries that were there at the start, by id. `lost` says that there was a
+    `unfinished` has the entries that were open at the start, by id. `lost` says that there was a
     journal and it could not be read, so that the cgroups must tell which guests are confined.
     """
 
@@ -63,10 +92,19 @@ class Journal:
         self._stored: Mapping[str, Record] | None = None
         self._unwritten_ends: dict[int, tuple[object, ...]] = {}
         self._last_id = 0
-        self.found: dict[int, Entry] = {}
+        self._start_of_clock = clock.epoch_s() - clock.now()
+        self._stored_shift_s = 0.0
+        self.unfinished: list[int] = []
         self.lost = False
         if path.exists():
             self._load()
+
+    def now(self) -> float:
+        """Return the time for records. It is the time of day at the start, and never jumps.
+
+        The file has them by the time of day as it is now, which the next agent will go by.
+        """
+        return self._start_of_clock + self._clock.now()
 
     def confined(self) -> Mapping[str, str]:
         """Return the domain name of each guest that may be confined by us, by UUID."""
@@ -74,10 +112,11 @@ class Journal:
 
     def begin(self, entry: Entry) -> int:
         """Record an action that is about to be taken, and return its id. Raise Unavailable."""
-        row = dataclasses.asdict(entry) | {
+        row = {column: getattr(entry, field) for column, field in _FIELDS.items()}
+        row |= {
             "epoch_s": self._clock.epoch_s(),
             "reason": one_line(entry.reason),
-            **{name: format_ids(getattr(entry, name)) for name in _NODE_FIELDS},
+            **{name: format_ids(row[name]) for name in _NODE_FIELDS},
         }
         if entry.action is Action.MOVE and not entry.status:
             self.records.update(entry.uuid, entry.name, Record.found_confined)
@@ -89,7 +128,8 @@ class Journal:
                 f"INSERT INTO actions (id, {_COLUMNS}) VALUES (?{', ?' * len(_FIELDS)})",
                 (number, *row.values()),
             )
-            db.execute("DELETE FROM actions WHERE id <= ?", (number - MAX_ENTRIES,))
+            edge, kept_s = number - MAX_ENTRIES, KEPT_S[QUARTER_S]
+            db.execute(_TRIM, {"edge": edge, "kept_s": kept_s, "now": row["epoch_s"]})
         return number
 
     def end(
@@ -141,7 +181,8 @@ class Journal:
 
     def flush(self) -> None:
         """Write what has changed. What cannot be written goes with the next write that works."""
-        if self._unwritten_ends or self.records.all != (self._stored or {}):
+        changed = self.records.all != (self._stored or {})
+        if changed or self._unwritten_ends or (self._stored and self._clock_was_set()):
             with contextlib.suppress(Unavailable), self._writing():
                 pass
 
@@ -171,6 +212,8 @@ class Journal:
             self._outage.worked()
 
     def _write_records(self, db: sqlite3.Connection, records: Mapping[str, Record]) -> None:
+        if self._clock_was_set():
+            self._stored, self._stored_shift_s = None, self._clock.epoch_s() - self.now()
         if self._stored is None:
             db.execute("DELETE FROM records")
         stored = self._stored or {}
@@ -178,8 +221,13 @@ class Journal:
             "DELETE FROM records WHERE uuid = ?", ((u,) for u in stored.keys() - records)
         )
         changed = (record for uuid, record in records.items() if record is not stored.get(uuid))
-        rows = ((record.uuid, json.dumps(dataclasses.asdict(record))) for record in changed)
+        rows = (
+            (record.uuid, _record_format.dumps(record, self._stored_shift_s)) for record in changed
+        )
         db.executemany("INSERT OR REPLACE INTO records VALUES (?, ?)", rows)
+
+    def _clock_was_set(self) -> bool:
+        return abs(self._clock.epoch_s() - self.now() - self._stored_shift_s) > _CLOCK_STEP_S
 
     def _open(self) -> sqlite3.Connection:
         if self._db is None:
@@ -212,14 +260,20 @@ class Journal:
             if not (version := _version(db)):
                 return  # The agent that made the file ended before its first write.
             rows = db.execute(f"SELECT id, {_COLUMNS} FROM actions ORDER BY id")
-            self.found = {number: _entry(values) for number, *values in rows}
+            entries: Iterator[tuple[int, Entry]] = (
+                (number, _entry(values)) for number, *values in rows
+            )
             if version == 1:
-                self.records = Records(_format1.read_records(db, self.found.values()))
+                found = dict(entries)
+                records, entries = _format1.read_records(db, found.values()), iter(found.items())
             else:
-                rows = db.execute("SELECT uuid, record FROM records")
-                self._stored = {uuid: _record(text) for uuid, text in rows}
-                self.records = Records(self._stored)
-        except (sqlite3.Error, OSError, ValueError) as error:
+                loaded = (
+                    _record_format.loads(r) for (r,) in db.execute("SELECT record FROM records")
+                )
+                self._stored = records = {record.uuid: record for record in loaded}
+            self.unfinished = [number for number, entry in entries if entry.status is None]
+            self.records = Records(_not_after(records, self.now()))
+        except (sqlite3.Error, OSError, ValueError, BadInput) as error:
             self.lost = True
             if not self._give_up(error):
                 self._outage.failed(error)
@@ -258,11 +312,12 @@ def _version(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _record(text: str) -> Record:
-    try:
-        return Record.from_json(json.loads(text))
-    except TypeError as error:
-        raise ValueError(error) from None
+def _not_after(records: dict[str, Record], now: float) -> dict[str, Record]:
+    """The last agent's clock was ahead if its records tell of what is still to come."""
+    ahead_s = max(map(_record_format.last_event, records.values()), default=0) - now
+    if ahead_s <= _CLOCK_STEP_S:
+        return records
+    return {u: _record_format.loads(_record_format.dumps(r, -ahead_s)) for u, r in records.items()}
 
 
 def _entry(values: list[object]) -> Entry:
@@ -270,9 +325,11 @@ def _entry(values: list[object]) -> Entry:
     row: dict[str, Any] = dict(zip(_FIELDS, values, strict=True))
     try:
         row.update({name: tuple(sorted(parse_ids(row[name]))) for name in _NODE_FIELDS})
-        row.update({name: float(row[name]) for name in ("epoch_s", "to_copy_mib")})
+        row.update({name: float(row[name]) for name in _AMOUNTS})
         row.update(trigger=Trigger(row["trigger"]), action=Action(row["action"]))
         row.update(status=row["status"] and Status(row["status"]))
-        return Entry(**row)
+        if not all(0 <= row[name] < _END_OF_TIME_S for name in _AMOUNTS):
+            raise ValueError("an entry has a figure out of range")
+        return Entry(**{field: row[column] for column, field in _FIELDS.items()})
     except (BadInput, TypeError, AttributeError) as error:
         raise ValueError(error) from None

@@ -52,9 +52,7 @@ class Switches:
         """Return whether the operator has released a guest lately."""
         path = self._directory / f"released-{uuid}"
         with contextlib.suppress(FileNotFoundError):
-            if abs(self._clock.epoch_s() - path.lstat().st_mtime) < RELEASE_LASTS_S:
-                return True
-            path.unlink()
+            return abs(self._clock.epoch_s() - path.lstat().st_mtime) < RELEASE_LASTS_S
         return False
 
     def kept_out(self) -> list[str]:

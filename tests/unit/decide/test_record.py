@@ -5,8 +5,9 @@ import json
 import unittest
 
 from tests.unit.decide.accounts import NOW, record
-from vnuioa_agent.model._record import Claim, Lease, Move, Record, State, Trial
+from vnuioa_agent.model._record import Claim, Lease, Move, State, Trial
 from vnuioa_agent.model.move import Status, Trigger
+from vnuioa_agent.state import _record_format
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 LEASE = Lease((0,), 4, Trigger.LEASE, NOW)
@@ -131,12 +132,12 @@ class JournalTest(unittest.TestCase):
             moved_at=(NOW,),
         )
         for written in (record(), full):
-            read = Record.from_json(json.loads(json.dumps(dataclasses.asdict(written))))
+            read = _record_format.loads(_record_format.dumps(written))
             self.assertEqual(written, read)
             self.assertIs(written.state, read.state)
         self.assertIs(Trigger.PLAN, read.move.trigger)
 
     def test_anything_else_is_refused(self):
         for fields in ({"state": "asleep"}, {"colour": "red"}, {"lease": {"nodes": [0]}}):
-            with self.subTest(fields), self.assertRaises((TypeError, ValueError)):
-                Record.from_json({"uuid": "guest", "name": "guest", **fields})
+            with self.subTest(fields), self.assertRaises(ValueError):
+                _record_format.loads(json.dumps({"uuid": "guest", "name": "guest", **fields}))

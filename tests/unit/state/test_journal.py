@@ -1,5 +1,6 @@
 """The journal, and what an agent makes of it after a kill, damage or a full disk."""
 
+import collections
 import contextlib
 import resource
 import sqlite3
@@ -7,13 +8,14 @@ from unittest import mock
 
 from tests import dying, support
 from tests.unit.simulated import ALL_CPUS, IO_FLAVOR, NIC_CPUS, PINNED, TRAFFIC, SimulatedTestCase
-from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.move import Status, Trigger
 from vnuioa_agent.model.plan import Action
 from vnuioa_agent.state import journal
 from vnuioa_agent.state.entry import Entry
-from vnuioa_agent.state.journal import Journal
+from vnuioa_agent.state.journal import Journal, read_entries
 from vnuioa_demo.guest import nova_xml
+
+DAY = 86400
 
 
 class Killed(BaseException):
@@ -44,7 +46,7 @@ class KillTest(JournalTestCase):
         return guest
 
     def assert_no_open_entry(self):
-        self.assertNotIn(None, [entry.status for entry in self.open().found.values()])
+        self.assertEqual([], self.open().unfinished)
 
     def test_after_a_kill_at_any_step_the_next_agent_finishes_the_move(self):
         for step in dying.STEPS:
@@ -116,11 +118,15 @@ class DamageTest(JournalTestCase):
                 self.assertEqual(ALL_CPUS, self.tree.cpuset(guest))
                 self.assertFalse(self.open().lost)
 
-    def test_a_journal_from_a_later_release_is_refused_and_left_as_it_is(self):
+    def test_a_journal_from_a_later_release_is_left_as_it_is_and_nothing_is_moved(self):
         self.sql("PRAGMA user_version = 3")
-        before = self.path.read_bytes()
-        self.assertRaisesRegex(BadInput, "format 3, from a later release", self.start)
+        before, guest = self.path.read_bytes(), self.boot(2, io=TRAFFIC)
+        with self.assertLogs("vnuioa_agent.state", "WARNING") as logs:
+            self.start()
+            self.cycles(6)
+        self.assertIn("format 3, from a later release", logs.output[0])
         self.assertEqual(before, self.path.read_bytes())
+        self.assert_untouched(guest, 2)
 
 
 class FullDiskTest(JournalTestCase):
@@ -162,6 +168,26 @@ class FullDiskTest(JournalTestCase):
                 self.assertEqual(ALL_CPUS, self.tree.cpuset(guest))
 
 
+class ClockTest(JournalTestCase):
+    def cooldown_left_s(self, guest):
+        return self.record(guest).cooldown_ends(300) - self.agent.enforcer.context.now()
+
+    def test_cooldowns_follow_a_clock_that_is_set_before_or_after_a_restart(self):
+        for error_s, set_while_running in ((8 * 3600, True), (-8 * 3600, True), (8 * 3600, False)):
+            with self.subTest(error_s=error_s, set_while_running=set_while_running):
+                self.setUp()
+                clock, right = self.host.clock, self.host.clock.epoch_s
+                clock.epoch_s = lambda right=right, error_s=error_s: right() + error_s
+                guest = self.moved_guest()
+                if set_while_running:
+                    clock.epoch_s = right
+                self.cycles(1)
+                left_s = self.cooldown_left_s(guest)
+                clock.epoch_s = right
+                self.start()
+                self.assertAlmostEqual(left_s, self.cooldown_left_s(guest), delta=20)
+
+
 class LockTest(JournalTestCase):
     def test_only_the_first_write_waits_for_a_lock_and_no_release_does(self):
         guests = [self.boot(0, f"guest-{n}", 0.3, TRAFFIC, vcpus=1) for n in range(4)]
@@ -183,18 +209,28 @@ class LockTest(JournalTestCase):
 
 
 class FormatTest(JournalTestCase):
-    def test_it_keeps_only_the_latest_entries(self):
-        entry, writer = Entry("uuid", "name", Trigger.PLAN, Action.MOVE, "x" * 9999), self.open()
-        with mock.patch.object(journal, "MAX_ENTRIES", 20):
-            for _ in range(50):
-                writer.end(writer.begin(entry), Status.DONE)
-        found = self.open().found
-        self.assertEqual((list(range(31, 51)), 400), (list(found), len(found[50].reason)))
+    def write(self, writer, trigger, count):
+        for _ in range(count):
+            entry = Entry("uuid", "name", trigger, Action.MOVE, "x" * 9999)
+            writer.end(writer.begin(entry), Status.DONE)
+        return collections.Counter(entry.trigger for entry in read_entries(self.path))
+
+    def test_leases_push_out_only_leases_and_moves_last_as_long_as_the_timeline(self):
+        writer = self.open()
+        self.enterContext(mock.patch.object(journal, "MAX_ENTRIES", 20))
+        self.write(writer, Trigger.PLAN, 3)
+        self.host.clock.sleep(34 * DAY)
+        self.assertEqual({"plan": 3, "lease": 20}, self.write(writer, Trigger.LEASE, 50))
+        with mock.patch.object(self.host.clock, "epoch_s", lambda: 4e9):
+            self.assertEqual(3, self.write(writer, Trigger.LEASE, 5)["plan"])
+        self.host.clock.sleep(2 * DAY)
+        self.assertEqual({"lease": 20}, self.write(writer, Trigger.LEASE, 50))
+        self.assertEqual(400, len(read_entries(self.path)[0].reason))
 
     def test_format_1_opens_whole(self):
         self.sql((support.FIXTURES / "journal-1.sql").read_text())
         opened = self.open()
-        done, unfinished = opened.found.values()
+        done, unfinished = read_entries(self.path)
         self.assertEqual(
             ("done", (0,), 128, "gets closer to its NIC"),
             (done.status, done.memory_nodes, done.copied_mib, done.reason),
@@ -225,5 +261,5 @@ class FormatTest(JournalTestCase):
         self.assertEqual({0: 64, 1: 64}, db.resident_mib())
         self.assertGreater(self.record(web).cooldown_ends(300), self.agent.enforcer.context.now())
         upgraded = self.open()
-        self.assertEqual(["done", "interrupted"], [upgraded.found[n].status for n in (1, 2)])
+        self.assertEqual(["done", "interrupted"], [e.status for e in read_entries(self.path)[:2]])
         self.assertEqual(self.agent.enforcer.journal.records.all, upgraded.records.all)

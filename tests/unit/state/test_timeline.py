@@ -33,13 +33,26 @@ class TimelineTest(support.TestCase):
 
     def test_minutes_last_two_days_and_quarters_of_an_hour_thirty_five(self):
         self.write(range(0, 900, 60), "gone")
-        for now, row in ((2 * DAY, (60, 60)), (3 * DAY, (900, 900)), (35 * DAY, (900, 900))):
-            self.write([now], "other")
+        for starts, row in (
+            (range(900, 2 * DAY, 60), (60, 60)),
+            (range(2 * DAY, 3 * DAY, 60), (900, 900)),
+            (range(3 * DAY, 35 * DAY, 900), (900, 900)),
+        ):
+            self.write(starts, "other")
             self.assertEqual(row, self.read("gone", 30))
-        self.write([36 * DAY], "other")
+        self.write(range(35 * DAY, 36 * DAY, 900), "other")
         self.assertEqual(0, self.read("gone", 30)[1])
         with open_timeline(self.path) as timeline:
             self.assertEqual(["other"], [guest.uuid for guest in timeline.guests()])
+
+    def test_a_clock_that_steps_either_way_costs_nothing_from_before_or_after(self):
+        now = 1000 * DAY
+        self.write(range(now - 2 * DAY, now, 60), "web")
+        for wrong in (now + 400 * DAY, 0):
+            self.write(range(wrong, wrong + 3 * DAY, 60) if wrong == 0 else [wrong], "web")
+            self.write([now := now + 60], "web")
+            for at in (now - DAY, now):
+                self.assertEqual((60, 60), self.read("web", at))
 
     def fill(self, hours, **limit):
         for hour in hours:

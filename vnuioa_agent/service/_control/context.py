@@ -61,12 +61,11 @@ class Context:
         self.journal, self.records = self.leases.journal, self.leases.journal.records
         self.budget_lock = threading.Lock()
         self.results: collections.deque[MoveResult] = collections.deque()
-        self._epoch_offset = self.clock.epoch_s() - self.clock.now()
         self._began = self.now()
 
     def now(self) -> float:
         """Return the time for records. It is the time of day, but never jumps while we run."""
-        return self._epoch_offset + self.clock.now()
+        return self.journal.now()
 
     def account(self, running: Collection[str] | None = None) -> Account:
         """Return the account, with the records as they are now."""

@@ -20,9 +20,8 @@ def recover(context: Context) -> None:
         if move and move.trigger is Trigger.PLAN:
             move = dataclasses.replace(move, trigger=Trigger.RECOVERY)
         context.leases.replace(record, record.but(move=move).released("the last agent ended"))
-    for number, entry in context.journal.found.items():
-        if entry.status is None:
-            context.journal.end(number, Status.INTERRUPTED, "the agent ended")
+    for number in context.journal.unfinished:
+        context.journal.end(number, Status.INTERRUPTED, "the agent ended")
 
 
 def reconcile(context: Context, seen: Seen, sampled: Mapping[str, Record], adopt_all: bool) -> None:

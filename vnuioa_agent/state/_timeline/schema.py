@@ -8,7 +8,7 @@ from vnuioa_agent.model.errors import BadInput
 
 FILE_NAME = "timeline.db"
 FORMAT = 1
-# How long the rows of each step are kept.
+# How much recorded time the rows of each step cover.
 KEPT_S = {MINUTE_S: 2 * 86400, QUARTER_S: 35 * 86400}
 SPAN_TABLES = ("guest_spans", "node_spans")
 

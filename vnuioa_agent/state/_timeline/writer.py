@@ -1,5 +1,6 @@
 """Adding minutes to the timeline, and keeping it within its size."""
 
+import bisect
 import contextlib
 import dataclasses
 import logging
@@ -10,14 +11,14 @@ from pathlib import Path
 
 from vnuioa_agent.model._spans import GUEST_LABELS, GUEST_SUMS, NODE_SUMS, QUARTER_S, Minute
 from vnuioa_agent.model.errors import BadInput, Unavailable, one_line
-from vnuioa_agent.state._damage import shows_damage
+from vnuioa_agent.state._damage import WRONG_VALUE, shows_damage
 from vnuioa_agent.state._timeline import schema
 
 LOG = logging.getLogger(__name__)
 
 # The file does not grow into the last of the disk, which the journal and the guests need.
 _LEFT_FREE_BYTES = 256 << 20
-# A file that is too large loses this share of its time span, from the old end, until it fits.
+# A file that is too large loses this share of its rows, from the old end, until it fits.
 _TRIM_SHARE = 0.02
 # The rest of the file is left for the next write.
 _FILLED = 0.95
@@ -39,7 +40,7 @@ _ADD_NODE_SPAN = _upsert("node_spans", NODE_SUMS)
 _ADD_GUEST = """
     INSERT INTO guests VALUES (NULL, :uuid, :name, :display_name, :project, :vcpus, :start, :start)
     ON CONFLICT (uuid) DO UPDATE SET name = :name, display_name = :display_name, vcpus = :vcpus,
-        last_seen = MAX(last_seen, :start)"""
+        first_seen = MIN(first_seen, :start), last_seen = MAX(last_seen, :start)"""
 
 
 def write_minutes(path: Path, minutes: Mapping[int, Minute], max_bytes: int) -> None:
@@ -61,7 +62,7 @@ def write_minutes(path: Path, minutes: Mapping[int, Minute], max_bytes: int) -> 
                 _trim(db, max(minutes), _FILLED * limit_bytes)
             if path.stat().st_size > max_bytes:
                 db.executescript("PRAGMA incremental_vacuum")
-    except (sqlite3.Error, OSError, BadInput) as error:
+    except (sqlite3.Error, OSError, BadInput, *WRONG_VALUE) as error:
         if shows_damage(error):
             _set_aside(path, error)
         raise Unavailable(one_line(error)) from None
@@ -82,18 +83,29 @@ def _add(db: sqlite3.Connection, start: int, minute: Minute) -> None:
 
 
 def _trim(db: sqlite3.Connection, now: int, limit_bytes: float) -> None:
-    kept_s = dict(schema.KEPT_S)
+    """Rows go by their number and not by their age, so a wrong clock takes none with it.
+
+    Those after `now` are counted apart: either they or `now` came from a wrong clock.
+    """
+    query = "SELECT DISTINCT start FROM node_spans WHERE step = ? ORDER BY start"
+    starts = {step: [start for (start,) in db.execute(query, (step,))] for step in schema.KEPT_S}
+    kept = {step: seconds // step + 1 for step, seconds in schema.KEPT_S.items()}
     while True:
-        for step, age_s in kept_s.items():
-            for table in schema.SPAN_TABLES:
-                db.execute(
-                    f"DELETE FROM {table} WHERE step = ? AND start <= ?", (step, now - age_s - step)
-                )
-        if _used_bytes(db) <= limit_bytes or not any(kept_s.values()):
+        for step, count in kept.items():
+            split = bisect.bisect(starts[step], now)
+            for after, side in (-1, starts[step][:split]), (now, starts[step][split:]):
+                for table in schema.SPAN_TABLES if len(side) > count else ():
+                    db.execute(
+                        f"DELETE FROM {table} WHERE step = ? AND start > ? AND start <= ?",
+                        (step, after, side[-count - 1]),
+                    )
+        if _used_bytes(db) <= limit_bytes or not any(kept.values()):
             break
-        kept_s = {step: int(age_s * (1 - _TRIM_SHARE)) for step, age_s in kept_s.items()}
-    oldest = now - kept_s[QUARTER_S] - QUARTER_S
-    db.execute("DELETE FROM guests WHERE last_seen < ?", (oldest,))
+        kept = {step: int(count * (1 - _TRIM_SHARE)) for step, count in kept.items()}
+    db.execute(
+        "DELETE FROM guests WHERE last_seen < (SELECT MIN(start) FROM guest_spans WHERE step = ?)",
+        (QUARTER_S,),
+    )
 
 
 def _used_bytes(db: sqlite3.Connection) -> int:
