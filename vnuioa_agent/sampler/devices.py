@@ -74,7 +74,7 @@ class Wiring:
             machine.tunnel_ip,
         )
         self._storage = Storage(
-            machine.root, topology.nodes, self._network.toward, machine.protected.resolve
+            machine.root, topology.nodes, self._network, machine.protected.resolve
         )
         self._named = Route(tuple(map(self._named_device, machine.guest_nics)))
         self.links = self._network.links

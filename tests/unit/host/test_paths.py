@@ -7,6 +7,8 @@ import json
 import os
 import socket
 import stat
+import subprocess
+import sys
 import threading
 import unittest
 from unittest import mock
@@ -264,6 +266,16 @@ class SwitchTest(PathTestCase):
         self.guest("tap-vxlan")
         self.assertEqual([{2: 1}], self.shares())
 
+    def test_a_flow_based_tunnel_goes_by_ovns_address_or_the_routes_from_it(self):
+        flow = [["local_ip", "flow"], ["remote_ip", "flow"]]
+        self.row("Interface", "vxlan-1")["options"] = ["map", flow]
+        self.row("Open_vSwitch", "")["external_ids"][1].append(["ovn-encap-ip", "192.0.2.1"])
+        self.guest("tap-vxlan")
+        self.assertEqual([{3: 1}], self.shares())
+        self.tree.add_link("lo")
+        self.addresses["192.0.2.1"], self.routes["192.0.2.2"] = "lo", ["eth1", "eth2"]
+        self.assertEqual([{1: 0.5, 2: 0.5}], self.shares())
+
     def test_with_l2pop_and_no_tunnel_yet_a_port_goes_by_neutrons_local_ip(self):
         self.row("Interface", "vxlan-1")["type"] = "internal"
         self.guest("tap-vxlan")
@@ -510,6 +522,29 @@ class DiskTest(PathTestCase):
             self.disk_guest(kind, source)
         self.assertEqual([share for *_, share in cases], self.shares())
 
+    def test_an_iscsi_session_may_be_offloaded_bound_or_redirected(self):
+        for n, under in enumerate(("pci0000:80/0000:81:00.0", "platform", "platform")):
+            self.block(f"sd{n}", f"{under}/host{n}/session{n}/target{n}:0:0/{n}:0:0:1/block")
+            connection = f"sys/class/iscsi_connection/connection{n}:0"
+            self.tree.write(f"{connection}/persistent_address", "192.0.2.8")
+            self.tree.write(f"{connection}/address", "192.0.2.9")
+            self.tree.write(f"sys/class/iscsi_host/host{n}/netdev", "eth1" if n == 1 else "(null)")
+            self.disk_guest("block", f"<source dev='/dev/sd{n}'/>")
+        self.assertEqual([{2: 1}, {1: 1}, {3: 1}], self.shares())
+
+    def test_cephfs_leads_to_its_monitors_however_it_is_mounted(self):
+        self.routes["[2001:db8::1]"] = ["eth1"]
+        mounts = (
+            "192.0.2.9:6789,192.0.2.8:/nova rw",
+            "[2001:db8::1]:6789:/ rw",
+            "a@b.c=/ mon_addr=192.0.2.9:6789",
+        )
+        lines = (f"2{n} 1 0:4{n} / /ceph{n} rw - ceph {mount}" for n, mount in enumerate(mounts))
+        self.tree.write("proc/self/mountinfo", "\n".join(lines))
+        for n in range(3):
+            self.disk_guest("file", f"<source file='/ceph{n}/disk'/>")
+        self.assertEqual([{3: 1}, {1: 1}, {3: 1}], self.shares())
+
     def test_a_device_file_that_is_no_link_is_found_by_its_name_in_sysfs(self):
         self.tree.write("sys/devices/pci0000:00/0000:03:00.0/numa_node", 1)
         self.block("cciss!c0d0", "pci0000:00/0000:03:00.0/block")
@@ -551,3 +586,17 @@ class NetlinkTest(unittest.TestCase):
         self.assertEqual({}, netlink.function_packets("lo"))
         self.assertRaises(Unavailable, netlink.function_packets, "absent0")
         self.assertRaises(Unavailable, netlink.links_toward, "ceph-mon")
+
+    def test_every_next_hop_of_a_route_counts(self):
+        script = """
+            ip link add name a type veth peer name b; ip link set dev a up; ip link set dev b up
+            ip address add 192.0.2.1/31 dev a; ip address add 192.0.2.3/31 dev b
+            ip route add default nexthop via 192.0.2.0 nexthop via 192.0.2.2
+            "$0" -c "from vnuioa_agent.host.paths.netlink import Netlink as N
+print(*map(N().links_toward, ('203.0.113.1', '192.0.2.2')))"
+        """
+        apart = ["unshare", "--map-root-user", "--net"]
+        if subprocess.run([*apart, "true"]).returncode:
+            self.skipTest("this machine allows no network namespace")
+        printed = subprocess.check_output([*apart, "sh", "-ec", script, sys.executable], text=True)
+        self.assertEqual("['a', 'b'] ['b']\n", printed)

@@ -8,6 +8,9 @@ from typing import Any
 
 from vnuioa_agent.model.errors import Unavailable
 
+# Asks for the whole route, and not for the one next hop that a hash would choose.
+_RTM_F_FIB_MATCH = 0x2000
+
 
 class Netlink:
     """Queries of the kernel's own tables, which send no packet. Each raises Unavailable."""
@@ -19,10 +22,12 @@ class Netlink:
             return socket.if_indextoname(found[0]["index"]) if found else None
 
     def links_toward(self, address: str) -> list[str]:
-        """Return the links by which packets to this IP address leave."""
+        """Return the links by which packets to this IP address leave, with every next hop."""
         with _kernel() as kernel:
-            routes = kernel.route("get", dst=_ip(address))
-            return [socket.if_indextoname(route.get_attr("RTA_OIF")) for route in routes]
+            routes = kernel.route("get", dst=_ip(address), flags=_RTM_F_FIB_MATCH)
+            hops = (hop["oif"] for route in routes for hop in route.get_attr("RTA_MULTIPATH") or ())
+            indexes = filter(None, (*hops, *(route.get_attr("RTA_OIF") for route in routes)))
+            return list(map(socket.if_indextoname, indexes))
 
     def function_packets(self, parent: str) -> dict[int, int]:
         """Return the packets of each virtual function of a NIC whose driver counts them."""

@@ -1,6 +1,7 @@
 """Following a link through bridges, VLANs, bonds, patch ports and tunnels to physical NICs."""
 
 import collections
+import ipaddress
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -15,6 +16,7 @@ from vnuioa_agent.model.topology import Topology
 
 _OVS_DATAPATH = "ovs-system"
 _TUNNELS = ("vxlan", "geneve", "gre", "stt")
+_MOST_PEERS = 8
 
 # A place that traffic passes: ("link", name), ("switch", bridge) or ("provider", bridge). From
 # "switch" it may take any way out. At "provider" its network is settled, so it enters no tunnel and
@@ -94,6 +96,10 @@ class Network:
             return Route(problem=str(error))
         return Route.join((self._trace(("link", link)) for link in links), f"no route to {address}")
 
+    def of_link(self, name: str) -> Route:
+        """Return the NICs behind one of the host's own links."""
+        return self._trace(("link", name))
+
     def physnets(self) -> dict[str, Route]:
         """Return the NICs of each physnet that the host's configuration maps."""
         return {name: self._of_physnet(name) for name in self._physnet_links}
@@ -104,7 +110,7 @@ class Network:
         routes = list(map(self._of_tunnel, tunnels))
         # With l2pop, a tunnel port exists only while another host needs it.
         if not routes and self._tunnel_ip:
-            return self._of_endpoint(self._tunnel_ip, "")
+            return self._of_endpoint(self._tunnel_ip)
         return Route.join(routes, "")
 
     def of_integration_bridge(self) -> Route:
@@ -150,12 +156,13 @@ class Network:
         return Route.join(map(self._trace, starts), "")
 
     def _of_tunnel(self, tunnel: Interface) -> Route:
-        encapsulation = self._switch.external_ids.get("ovn-encap-ip", "").split(",")[0]
-        local = tunnel.options.get("local_ip", encapsulation)
-        return self._of_endpoint(local, tunnel.options.get("remote_ip", ""))
+        # A flow-based tunnel has the word `flow` in place of each address.
+        local = tunnel.options.get("local_ip", "flow")
+        ends = self._switch.external_ids.get("ovn-encap-ip", "") if local == "flow" else local
+        return Route.join((self._of_endpoint(end.strip()) for end in ends.split(",")), "")
 
-    def _of_endpoint(self, local: str, remote: str) -> Route:
-        """Go by the local address. If that is on loopback, as in a routed fabric, by the route."""
+    def _of_endpoint(self, local: str) -> Route:
+        """Go by the local address. If that is on loopback, as in a routed fabric, by the routes."""
         if local not in self._tunnels:
             # Stands in meanwhile, should the way to the endpoint lead back to a tunnel.
             self._tunnels[local] = Route()
@@ -164,10 +171,18 @@ class Network:
             except Unavailable:
                 link = None
             route = self._trace(("link", link)) if link else Route(problem=f"no link has {local}")
-            if remote and not route.devices:
-                route = self.toward(remote)
+            if not route.devices and (peers := self._peers(local if link else "")):
+                route = Route.join(map(self.toward, peers), "")
             self._tunnels[local] = route
         return self._tunnels[local]
+
+    def _peers(self, local: str) -> list[str]:
+        """Return some far ends of tunnels. Where none is named, the address next to ours serves."""
+        tunnels = (i for i in self._switch.interfaces.values() if i.type in _TUNNELS)
+        named = sorted({tunnel.options.get("remote_ip", "flow") for tunnel in tunnels} - {"flow"})
+        if named or not local:
+            return named[:: 1 + len(named) // _MOST_PEERS]
+        return [str(ipaddress.ip_address(local) + 1)]
 
     def _trace(self, start: Hop) -> Route:
         if start not in self._routes:

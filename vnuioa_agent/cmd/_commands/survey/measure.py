@@ -100,7 +100,7 @@ class SurveyDisk(SurveyCommand):
             raise BadInput(f"the file would take over half of what is free in {args.directory}")
         topology, path = machine.topology(), str(args.directory.resolve())
         storage = Storage(
-            machine.root, topology.nodes, _network(machine).toward, machine.protected.resolve
+            machine.root, topology.nodes, _network(machine), machine.protected.resolve
         )
         results.unit, results.near = "MiB/s", _beside(storage.of_disk(Disk("", f"{path}/file")))
         results.about.update(directory=path, size_mib=args.size_mib, seconds=args.seconds)
