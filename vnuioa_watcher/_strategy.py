@@ -6,7 +6,7 @@ import logging
 from typing import Any
 
 import oslo_messaging
-from keystoneauth1 import adapter
+from keystoneauth1 import adapter, loading
 from oslo_config import cfg
 from watcher.decision_engine.strategy.strategies import base
 
@@ -78,12 +78,8 @@ class RebalanceStrategy(base.BaseStrategy):
         return [
             cfg.StrOpt("transport_url", secret=True, help="The agents' bus, if not Watcher's."),
             cfg.FloatOpt("timeout", default=20, min=0.1, help="Seconds for an agent to answer."),
-            cfg.StrOpt("region_name", help="The region of Nova and placement."),
-            cfg.ListOpt(
-                "valid_interfaces",
-                default=["internal", "public"],
-                help="Their endpoints' interfaces, in order of preference.",
-            ),
+            cfg.StrOpt("region_name", help="The region of Nova and placement, if not Watcher's."),
+            cfg.ListOpt("valid_interfaces", help="Their endpoints' interfaces, if not Watcher's."),
         ]
 
     def pre_execute(self) -> None:
@@ -94,23 +90,19 @@ class RebalanceStrategy(base.BaseStrategy):
         """Plan among the hosts and guests that the audit's scope leaves in that model."""
         config, model = self.config, self.compute_model
         limits = Limits(**{n: v for n, v in self.input_parameters.items() if n in _PARAMETERS})
-        cloud = Cloud(
-            adapter.Adapter(
-                self.osc.session,
-                service_type="placement",
-                interface=config.valid_interfaces,
-                region_name=config.region_name,
-            )
-        )
+        cloud = Cloud(self._client("placement", "placement"), self._client("nova", "compute"))
         nodes = {node.hostname: node for node in model.get_all_compute_nodes().values()}
         instances = {u: i for u, i in model.get_all_instances().items() if not i.watcher_exclude}
         ask = functools.partial(
             rpc.call, _transport(config.transport_url), timeout_s=config.timeout, quiet=False
         )
-        hosts, left_out = gather([c for c in cloud.computes() if c.host in nodes], ask, limits)
+        # An empty plan would say that all is well.
+        if not (computes := [compute for compute in cloud.computes() if compute.host in nodes]):
+            raise Unavailable("no host in the audit's scope is up, enabled and has a report")
+        hosts, left_out = gather(computes, ask, limits)
         for host, cause in left_out.items():
             LOG.info("Leaving out %s: %s", host, cause)
-        if left_out and not hosts:  # An empty plan would say that all is well.
+        if not hosts:
             raise Unavailable(f"every host is left out, such as for this: {min(left_out.values())}")
 
         def server_of(uuid: str) -> Server:
@@ -122,6 +114,23 @@ class RebalanceStrategy(base.BaseStrategy):
             self.add_action_migrate(instances[guest.uuid], kind, nodes[source], nodes[destination])
         for guest, host, reason in self._plan.left:
             LOG.info("Leaving %s (%s) on %s, as %s", one_line(guest.name), guest.uuid, host, reason)
+
+    def _client(self, section: str, service_type: str) -> adapter.Adapter:
+        """Reach a service with the account and in the region that Watcher itself uses for it."""
+        conf, config = cfg.CONF, self.config
+        # Earlier releases of Watcher have only a section such as [nova_client].
+        own = dict(conf[section if section in conf else f"{section}_client"])
+        session = self.osc.session
+        if section in conf and (auth := loading.load_auth_from_conf_options(conf, section)):
+            session = loading.load_session_from_conf_options(conf, section, auth=auth)
+        options = {
+            "region_name": config.region_name or own["region_name"],
+            "interface": config.valid_interfaces
+            or own.get("valid_interfaces")
+            or ["internal", "public"],
+            "endpoint_override": own.get("endpoint_override"),
+        }
+        return adapter.Adapter(session, service_type=service_type, **options)
 
     def post_execute(self) -> None:
         """Give the plan its efficacy indicators."""

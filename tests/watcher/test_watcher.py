@@ -101,6 +101,11 @@ class RebalanceTest(CloudTestCase):
         values = {each["name"]: each["value"] for each in plan["efficacy_indicators"]}
         self.assertEqual(([], 0), (actions, values["misplaced_instances_count"]))
 
+    def test_an_audit_whose_scope_has_no_host_of_ours_fails(self):
+        nodes = [{"name": name} for name in ("crowded-1", "crowded-2", "roomy")]
+        with self.assertRaisesRegex(AssertionError, "FAILED"):
+            self.audit("no-host", [{"compute": [{"exclude": [{"compute_nodes": nodes}]}]}])
+
     def test_the_command_prints_a_script_that_keeps_to_groups_and_locks_and_runs_nothing(self):
         apart, together = self.group("anti-affinity"), self.group("affinity")
         pair = [self.boot_on(f"crowded-{n}", "web; touch hacked #", apart) for n in (1, 2)]

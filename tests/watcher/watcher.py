@@ -53,7 +53,8 @@ class Watcher:
             },
             "database": {"connection": cloud.database_url("watcher")},
             "keystone_authtoken": {**account, "interface": "public"},
-            "watcher_clients_auth": account,
+            # Watcher prefers each service's own section, and so must the strategy.
+            "watcher_clients_auth": {**account, "password": "wrong"},
             "nova": {**clients, "migration_interval": 1},
             "placement": clients,
             "collector": {"collector_plugins": "compute"},

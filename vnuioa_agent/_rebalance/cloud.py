@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import datetime
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -16,6 +16,8 @@ from vnuioa_agent.reporting.placement import Placement
 
 # The first that gives a server's groups and its lock together.
 _MICROVERSION = "2.71"
+# Neutron keeps such an aggregate for each routed segment, and gives it no metadata.
+_SEGMENT = "Neutron segment id "
 _COOLDOWN = datetime.timedelta(days=1)
 
 
@@ -24,6 +26,7 @@ class Compute:
     """A compute node that is up and enabled. `name` is placement's, and `host` is Nova's.
 
     `metadata` is that of all its aggregates, and `room` has what is left of each resource class.
+    `segments` are the routed network segments that it is in.
     """
 
     name: str
@@ -33,6 +36,7 @@ class Compute:
     metadata: frozenset[tuple[str, str]]
     room: Mapping[str, int]
     traits: frozenset[str]
+    segments: frozenset[str] = frozenset()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,9 +63,9 @@ class Server:
 class Cloud:
     """Each call raises Unavailable on any failure. The account needs the admin role."""
 
-    def __init__(self, placement: adapter.Adapter) -> None:
+    def __init__(self, placement: adapter.Adapter, nova: adapter.Adapter | None = None) -> None:
         self._placement = Placement(placement)
-        self._nova = adapter.Adapter(
+        self._nova = nova or adapter.Adapter(
             placement.session,
             auth=placement.auth,
             service_type="compute",
@@ -72,12 +76,16 @@ class Cloud:
     def computes(self) -> list[Compute]:
         """Return the compute nodes that are up, enabled, and have a report that can be read."""
         reports, metadata = self._placement.reports(), collections.defaultdict(set)
+        segments = collections.defaultdict(set)
         for aggregate in self._get("/os-aggregates")["aggregates"]:
             for host in aggregate["hosts"]:
                 metadata[host].update(aggregate["metadata"].items())
-        room, traits = self._room()
+                if aggregate["name"].startswith(_SEGMENT):
+                    segments[host].add(aggregate["name"])
+        nodes = self._hypervisors()
+        room, traits = self._room([n["id"] for n in nodes if provider_uuid(n["id"]) in reports])
         found: list[Compute] = []
-        for node in self._hypervisors():
+        for node in nodes:
             uuid, host = node["id"], node["service"]["host"]
             if (node["state"], node["status"]) == ("up", "enabled"):
                 found += (
@@ -89,6 +97,7 @@ class Cloud:
                         metadata=frozenset(metadata[host]),
                         room=room[uuid],
                         traits=frozenset(traits[uuid]),
+                        segments=frozenset(segments[host]),
                     )
                     for report in _decoded(reports.get(provider_uuid(uuid)))
                 )
@@ -149,21 +158,29 @@ class Cloud:
             except NotFound:
                 continue
 
-    def _hypervisors(self) -> Iterator[Any]:
-        query: dict[str, str] = {}
+    def _hypervisors(self) -> list[Any]:
+        """Nova drops orphaned nodes from a page and then gives no link, though more may follow."""
+        found: dict[str, Any] = {}
         while True:
-            page = self._get("/os-hypervisors/detail", query)
-            yield from page["hypervisors"]
-            if not (page["hypervisors"] and page.get("hypervisors_links")):
-                return
-            query = {"marker": page["hypervisors"][-1]["id"]}
+            query = {"marker": list(found)[-1]} if found else {}
+            page = self._get("/os-hypervisors/detail", query)["hypervisors"]
+            if all(node["id"] in found for node in page):
+                return list(found.values())
+            found.update((node["id"], node) for node in page)
 
-    def _room(self) -> tuple[Mapping[str, collections.Counter[str]], Mapping[str, set[str]]]:
+    def _room(
+        self, uuids: Iterable[str]
+    ) -> tuple[Mapping[str, collections.Counter[str]], Mapping[str, set[str]]]:
         """Return what is left in each compute node's tree of providers, and the tree's traits."""
-        found = self._placement.request("GET", "/allocation_candidates?resources=MEMORY_MB:1")
+        query = "/allocation_candidates?resources=MEMORY_MB:1"
+        summaries = self._placement.request("GET", query)["provider_summaries"]
+        for uuid in uuids:
+            if uuid not in summaries:  # max_allocation_candidates cuts an answer short.
+                one = self._placement.request("GET", f"{query}&in_tree={uuid}")
+                summaries.update(one["provider_summaries"])
         room: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         traits = collections.defaultdict(set)
-        for summary in found["provider_summaries"].values():
+        for summary in summaries.values():
             root, held = summary["root_provider_uuid"], summary["resources"].items()
             room[root].update({name: each["capacity"] - each["used"] for name, each in held})
             traits[root].update(summary["traits"])

@@ -15,6 +15,7 @@ from vnuioa_agent._rebalance.cloud import Compute, Server
 from vnuioa_agent._rebalance.target import Target
 from vnuioa_agent.model._candidate import CandidateFactory
 from vnuioa_agent.model._migration import HostOffer, Misplaced, Needs
+from vnuioa_agent.model.report import physnet_key
 
 # A guest's CPU use is rounded up to a quarter of its vCPUs, and is taken to be at least half, as
 # the agent takes it at a boot. Like guests then share one search over the hosts.
@@ -101,6 +102,8 @@ class _Planner:
         scores, enough = self._scores_on(needs, demand, source), guest.score + self._limits.min_gain
         if not (better := [name for name in scores if scores[name] >= enough and name != here]):
             return "no host with the same aggregate metadata would serve it better"
+        if not (better := [n for n in better if _has_networks(self._hosts[n], source, needs)]):
+            return "the better hosts lack its physnets or this host's routed segments"
         live = (
             set() if guest.not_live else {n for n in better if _takes_live(self._hosts[n], source)}
         )
@@ -153,6 +156,13 @@ class _Planner:
                 scores.pop(name, None)
                 if (score := target.score(others, their_demand)) is not None:
                     scores[name] = score
+
+
+def _has_networks(target: Host, source: Host, needs: Needs) -> bool:
+    """A cold migration to a host where a port cannot be bound leaves its guest in ERROR."""
+    physnets = {nic.physnet_key for nic in target.compute.report.nics}
+    in_segments = source.compute.segments <= target.compute.segments
+    return in_segments and physnets.issuperset(map(physnet_key, needs.physnets))
 
 
 def _takes_live(target: Host, source: Host) -> bool:

@@ -33,7 +33,9 @@ def host_cells(
     cells = []
     for n, node in topology.nodes.items():
         claimed = [cell for domain in domains for on, cell in domain.claim.cells if on == n]
-        dedicated = node.cpus & nova.dedicated
+        # With cpu_power_management, Nova keeps those that are free offline.
+        links = root.glob(f"sys/devices/system/node/node{n}/cpu[0-9]*")
+        dedicated = nova.dedicated & node.cpus.union(int(link.name[3:]) for link in links)
         used_kib: dict[int | None, int] = {}
         for cell in claimed:
             used_kib[cell.pagesize] = used_kib.get(cell.pagesize, 0) + (cell.memory_mib << 10)

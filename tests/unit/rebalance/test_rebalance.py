@@ -163,6 +163,16 @@ class FloatingTest(RebalanceTestCase):
             self.changes["roomy"], self.servers["guest"] = host, server
             self.assertEqual({"guest": expected}, self.planned(), (host, server))
 
+    def test_a_target_must_have_its_physnets_and_its_routed_segments(self):
+        physnet = "[hardware]\nnic_physnets = eth0:rack{}\n".format
+        self.confs["full"], self.changes["full"] = physnet(1), {"segments": frozenset("a")}
+        self.floating(self.full, "guest")
+        self.add("other-physnet", conf=physnet(2), segments=frozenset("a"))
+        self.add("other-segment", conf=physnet(1), segments=frozenset("b"))
+        self.assertIn("lack its physnets", self.planned()["guest"])
+        self.add("both", conf=physnet(1), segments=frozenset("ab"))
+        self.assertEqual({"guest": "both"}, self.planned())
+
     def test_earlier_migrations_count_in_placement_and_in_a_group(self):
         for name, demand in (("first", 2), ("second", 1.9)):
             self.floating(self.full, name, demand)
@@ -212,6 +222,13 @@ class PinnedTest(RebalanceTestCase):
         for name, nic in (("far", 1), ("near", 0)):
             self.add(name, nic)
         self.assertEqual({"guest": "near"}, self.planned())
+
+    def test_dedicated_cpus_that_nova_has_powered_down_count(self):
+        tree = self.add("empty").tree
+        tree.write("sys/devices/system/cpu/online", "0-7,16-23")
+        for cpu in range(32):
+            (tree.root / f"sys/devices/system/node/node{cpu // 16}/cpu{cpu}").symlink_to("cpu")
+        self.assertEqual({"guest": "empty"}, self.planned())
 
     def test_the_targets_packing_and_its_stopped_guests_count(self):
         packing = "packing_host_numa_cells_allocation_strategy = true\n"
@@ -265,7 +282,13 @@ class DeviceTest(RebalanceTestCase):
 
 class ScriptTest(support.TestCase):
     def test_only_the_commands_are_outside_comments(self):
-        guest = {"uuid": "u", "name": "web\nreboot", "host": "a", "cause": "why", "score": 0.5}
+        guest = {
+            "uuid": "u",
+            "name": "web\nreboot; $(a) `b` \\ |&<>*'\"",
+            "host": "a",
+            "cause": "why",
+            "score": 0.5,
+        }
         document = {
             "hosts": 2,
             "migrations": [
@@ -276,6 +299,8 @@ class ScriptTest(support.TestCase):
             "hosts_left_out": {"c": "no\nanswer"},
         }
         lines = "\n".join(Rebalance(None, None).render(document)).splitlines()
+        for line in lines:
+            self.assertRegex(line, r"^(openstack .*|#[\w .,:-]*|)$")
         start = "openstack --os-compute-api-version 2.56 server"
         self.assertEqual(
             [

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import functools
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -85,9 +86,9 @@ class Rebalance(DocumentCommand):
         left = collections.Counter(guest["reason"] for guest in document["left"])
         notes = [f"Guests left sitting badly, as {why}: {n}." for why, n in left.most_common()]
         left_out = collections.Counter(document["hosts_left_out"].values())
-        notes += (f"Hosts left out ({why}): {n}." for why, n in left_out.most_common())
+        notes += (f"Hosts left out, as {why}: {n}." for why, n in left_out.most_common())
         if notes:
-            yield "\n".join(map(_comment, [*notes, "Add '-f json' for their names."]))
+            yield "\n".join(map(_comment, [*notes, "Add -f json for their names."]))
 
 
 def _guest(guest: Misplaced, host: str) -> dict[str, Any]:
@@ -106,5 +107,5 @@ def _commands(migration: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _comment(text: str) -> str:
-    """A line break in a tenant's name for a guest must not start a command."""
-    return f"# {one_line(text)}"
+    """Keep only what no shell acts on, as zsh takes a pasted comment for a command."""
+    return "# " + one_line(re.sub(r"[^\w.,:/@%+-]", " ", text.replace("'", "")))

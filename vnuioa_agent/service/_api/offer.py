@@ -95,6 +95,8 @@ def _needs(view: View, decision: Decision, domain: Domain, kinds: list[str]) -> 
     instance, wiring = decision.instance, view.sample.traffic.wiring
     channels = wiring.channels.get(domain.uuid, ())
     used = {device for c in channels if not c.is_disk for device in c.route.devices}
+    if not all(c.route.devices for c in channels if not c.is_disk):  # It may be on any network.
+        used.update(wiring.guest_nics())
     port_nodes = {device.node for device in used}
     through_ports = sum(share for n, share in instance.device_share.items() if n in port_nodes)
     # Another agent would take it for quiet as it arrived, and its memory would then stay there.
