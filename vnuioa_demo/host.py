@@ -243,6 +243,14 @@ class SimulatedHost:
         self.tree.write_residence(guest)
         self._write_memory()
 
+    def migrate(self, pid: int, source: int, target: int) -> None:
+        """Move all the pages that a guest has on a node."""
+        guest = self.guests[pid]
+        guest.copied_mib += HUGE_PAGE_MIB * guest.huge_page_on.count(source)
+        guest.huge_page_on[:] = [target if n == source else n for n in guest.huge_page_on]
+        self.tree.write_residence(guest)
+        self._write_memory()
+
     def _demand(self, node: int) -> float:
         cpus = self.cpus[node]
         guests = self.guests.values()

@@ -18,10 +18,10 @@ _BALANCING_LAG_S = 120
 _SHORT_LEASE_S = 600
 
 
-def place_in_queue(move: Move) -> tuple[bool, float, float, int]:
+def place_in_queue(move: Move) -> tuple[bool, bool, float, float, int]:
     """Return what orders the queue. Bound guests' memory comes before any other urgent move."""
     worth = math.inf if move.worth is None else move.worth
-    return move.trigger is not Trigger.SHORTFALL, -worth, move.queued_at, move.turn
+    return move.trigger is not Trigger.SHORTFALL, move.unpaced, -worth, move.queued_at, move.turn
 
 
 def judge(

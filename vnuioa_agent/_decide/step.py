@@ -11,6 +11,7 @@ from vnuioa_agent._decide.draft import Change, Draft
 from vnuioa_agent._decide.options import Options
 from vnuioa_agent._decide.tracker import Reading, Tracker
 from vnuioa_agent.model._record import State
+from vnuioa_agent.model.affinity import ByNode
 from vnuioa_agent.model.plan import History, Plan, is_io_intensive
 from vnuioa_agent.model.room import EPSILON
 from vnuioa_agent.model.snapshot import Snapshot
@@ -67,6 +68,7 @@ def decide(
     *,
     halted: str | None = None,
     plan: Plan | None = None,
+    visible_mib: Mapping[str, ByNode] | None = None,
 ) -> Decided:
     """Decide what follows from a sample, first to protect guests and then to place them.
 
@@ -78,7 +80,7 @@ def decide(
     draft = Draft(account, dict.fromkeys(account.instances, halted) if halted else held)
     moves.cancel_moves(draft)
     rollback.judge_trials(draft)
-    shortfalls = shortfall.clear_shortfalls(draft)
+    shortfalls = shortfall.clear_shortfalls(draft, visible_mib or {})
 
     account = draft.settle()
     planned_at = account.now

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from vnuioa_agent.host.cgroup import Cgroup
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.pages import BATCH_MIB, batches
 from vnuioa_agent.host.process import Process
@@ -13,14 +14,15 @@ from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.idlist import name_nodes
 from vnuioa_agent.privsep.guests import GuestControl
 
-# The kernel counts splits for the whole host, so a single one may be someone else's.
-_MAX_SPLITS = 1
+# A guest may lose one huge page for other reasons.
+_MAX_SPLITS, _HUGE_PAGE_MIB = 1, 2
 
 
 class Copy:
     """A copy that advances one batch at a time, so that it can pause between any two.
 
-    It leaves alone the pages on `slow_nodes`, which the kernel has demoted.
+    It leaves alone the pages on `slow_nodes`, which the kernel has demoted. A `rescue` goes on
+    although huge pages split.
     """
 
     def __init__(
@@ -31,6 +33,7 @@ class Copy:
         domain: Domain,
         nodes: Nodes,
         slow_nodes: Collection[int] = (),
+        rescue: bool = False,
     ) -> None:
         self._root = root
         self._protected = protected
@@ -41,7 +44,9 @@ class Copy:
         self._left_alone = (*nodes, *slow_nodes)
         self._batches = batches(control.stray_spans(domain.name, self._left_alone))
         self._sent_mib = dict.fromkeys(nodes, 0.0)
-        self._splits = 0
+        self._rescue, self._splits = rescue, 0
+        self._cgroup = Cgroup.of(root, self._process)
+        self._most_huge_mib = 0.0
         self.total_mib = self.stray_mib()
 
     @property
@@ -65,7 +70,7 @@ class Copy:
         batch = next(self._batches, None)
         if batch is None:
             return None
-        if self._splits > _MAX_SPLITS:
+        if not self._rescue and self._splits_its_huge_pages():
             raise Refused(f"huge pages began to split on their way to {name_nodes(self._nodes)}")
         with_room = [node for node in self._nodes if spare_mib(node) >= BATCH_MIB]
         if not with_room:
@@ -77,7 +82,32 @@ class Copy:
         self._sent_mib[node] += mib
         return mib
 
+    def _splits_its_huge_pages(self) -> bool:
+        """The count of splits is the whole host's, so the guest must also have lost huge pages."""
+        huge_mib = self._cgroup.huge_page_mib() if self._cgroup else None
+        if huge_mib is None:
+            return self._splits > _MAX_SPLITS
+        self._most_huge_mib = max(self._most_huge_mib, huge_mib)
+        return min(self._splits, (self._most_huge_mib - huge_mib) / _HUGE_PAGE_MIB) > _MAX_SPLITS
+
     def _check_same_run(self) -> None:
         """After a hard reboot the name is the same, and nothing else is."""
         if not self._process.alive():
             raise Refused("it is gone")
+
+
+class UnpacedCopy(Copy):
+    """A copy that takes one node's pages at each step. It also finds those that batches cannot."""
+
+    _done: frozenset[int] = frozenset()
+
+    def step(self, spare_mib: Callable[[int], float]) -> float | None:
+        """Move what one node holds and return its MiB, or None at the end."""
+        if not (strays := {n: mib for n, mib in self.strays().items() if n not in self._done}):
+            return None
+        source, target = max(strays, key=strays.__getitem__), max(self._nodes, key=spare_mib)
+        if spare_mib(target) < strays[source]:
+            raise Refused(f"{name_nodes(self._nodes)} ran short of free memory")
+        self._control.move_at_once(self._name, source, target)
+        self._done |= {source}
+        return strays[source]

@@ -17,6 +17,7 @@ MOUNT = "sys/fs/cgroup"
 # With a fixed first character, the search is several times faster.
 _OWN_MEMORY = re.compile(rb"\n(?:anon|shmem) (.*)")
 _BYTES_ON_NODE = re.compile(rb"N(\d+)=([1-9]\d*)")
+_HUGE_PAGES = re.compile(r"^(?:anon|shmem)_thp (\d+)", re.MULTILINE)
 _THROTTLED = re.compile(r"^throttled_usec (\d+)", re.MULTILINE)
 
 
@@ -89,6 +90,11 @@ class Cgroup:
         throttled = {child.name: _throttled_s(child) for child in self._children()}
         throttled[""] = sum(map(_throttled_s, self._levels))
         return throttled
+
+    def huge_page_mib(self) -> float | None:
+        """Return how much of the guest's memory is in transparent huge pages, if that is told."""
+        found = _HUGE_PAGES.findall(read_optional(self.directory / "memory.stat") or "")
+        return sum(map(int, found)) / 2**20 if found else None
 
     def thread_ids(self) -> set[int]:
         """Return all of the guest's threads, vhost's workers included."""

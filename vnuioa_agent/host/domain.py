@@ -30,6 +30,7 @@ _MEMORY_CANNOT_MOVE = (
     "memoryBacking/source[@type='file']",
     "memoryBacking/hugepages",
 )
+_PERSISTENT_MEMORY = ("devices/memory[@model='nvdimm']", "devices/memory[@model='virtio-pmem']")
 _NO_CLAIM = DomainClaim()
 _QUOTAS = ("cputune/quota", "cputune/global_quota")
 _REALTIME = ("cputune/vcpusched[@scheduler='fifo']", "cputune/vcpusched[@scheduler='rr']")
@@ -131,7 +132,10 @@ def domain_of(root: ElementTree.Element) -> Domain:
         return frozenset(filter(None, texts))
 
     cpuset = next((vcpu.get("cpuset") for vcpu in root.iterfind("vcpu")), None)
-    memory_mib = int(root.findtext("memory", "0")) >> 10
+    # libvirt counts persistent memory in, though it lies on a device and takes no RAM.
+    persistent = (e for path in _PERSISTENT_MEMORY for e in root.iterfind(f"{path}/target/size"))
+    memory_kib = int(root.findtext("memory", "0")) - sum(int(e.text or 0) for e in persistent)
+    memory_mib = memory_kib >> 10
     pins = (parse_ids(pin.get("cpuset", "")) for pin in root.iterfind("cputune/vcpupin"))
     return Domain(
         uuid=root.findtext("uuid", ""),

@@ -71,7 +71,8 @@ class Move:
 
     Moves are made in order of `worth`, which is None for an urgent one. `turn` orders those that
     were queued together, and `partners` are the others in its swap.
-    One that `gathers` only brings stray pages to where the guest's home is already.
+    One that `gathers` only brings stray pages to where the guest's home is already. An `unpaced`
+    one is made with migrate_pages.
     """
 
     cpu_nodes: Nodes
@@ -85,6 +86,7 @@ class Move:
     trade: bool = False
     paper: Mapping[str, float | None] | None = None
     worth: float | None = None
+    unpaced: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -88,12 +88,25 @@ class GuestControl:
 
     def move(self, name: str, batch: Sequence[Span], nodes: Collection[int], target: int) -> float:
         """Send a batch's pages that lie on none of the nodes to the target; return their MiB."""
-        domain, process, _ = self._find(name)
-        if domain.kind is not Kind.FLOATING:
-            raise Refused(f"it is now a {domain.kind} guest")
+        process = self._floating(name)
         if sum(abs(high - low) for low, high in batch) > pages.BATCH_MIB << 20:
             raise Refused(f"a batch is at most {pages.BATCH_MIB} MiB")
         return pages.move_strays(self._mover(), process.pid, batch, nodes, target)
+
+    def visible_mib(self, name: str) -> dict[int, float]:
+        """Return how much of a guest's RAM `move` could find on each node."""
+        domain, process, _ = self._find(name)
+        return pages.visible_mib(self._mover(), process, domain.memory_mib)
+
+    def move_at_once(self, name: str, source: int, target: int) -> None:
+        """Send all that a guest has on one node to another. Nothing can pace or stop this."""
+        self._mover().migrate(self._floating(name).pid, source, target)
+
+    def _floating(self, name: str) -> Process:
+        domain, process, _ = self._find(name)
+        if domain.kind is not Kind.FLOATING:
+            raise Refused(f"it is now a {domain.kind} guest")
+        return process
 
     def _find(self, name: str) -> tuple[Domain, Process, Cgroup]:
         domain, pid = libvirt_files.running_domain(self._root, name)

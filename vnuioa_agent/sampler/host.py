@@ -209,14 +209,17 @@ class Sampler:
         return _Fault(cause, gone, logged)
 
     def _bound_guests(
-        self, domains: Iterable[Domain], instances: Iterable[Instance]
+        self, domains: Sequence[Domain], instances: Iterable[Instance]
     ) -> list[tuple[Domain, ByNode]]:
-        """Return each with the RAM that it has touched, as of when it could last be measured."""
-        resident = {
-            uuid: self._bound_resident[uuid]
-            for uuid, fault in self._faults.items()
-            if uuid in self._bound_resident and not fault.gone
+        """Return each with the RAM that it has touched, as of when it could last be measured.
+
+        Nova keeps the claim of one that is shut off, and will start it on the same nodes.
+        """
+        resident: dict[str, ByNode] = {
+            domain.uuid: {} for domain in domains if domain.managed_by_nova and not domain.running
         }
+        for uuid in self._faults.keys() & self._bound_resident.keys():
+            resident[uuid] = {} if self._faults[uuid].gone else self._bound_resident[uuid]
         resident.update((instance.uuid, instance.resident_mib) for instance in instances)
         bound = [(d, resident[d.uuid]) for d in domains if d.bound_mib and d.uuid in resident]
         self._bound_resident = {domain.uuid: mib for domain, mib in bound}

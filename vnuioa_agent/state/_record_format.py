@@ -57,6 +57,7 @@ _LEASE = _Part(
         "caches": ("caches", _ids),
     },
 )
+# Whether a move must be unpaced is not stored, as the next agent finds that out again.
 _MOVE = _Part(
     Move,
     {

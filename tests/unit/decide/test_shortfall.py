@@ -35,7 +35,7 @@ class Cleared:
         }
         snapshot = host(*guests, nodes=sizes, load=load, shortfall_mib={0: short})
         draft = Draft(account(snapshot, records=how.get("records", ())), how.get("held", {}))
-        self.said = clear_shortfalls(draft)[0]
+        self.said = clear_shortfalls(draft, {})[0]
         self.changes = draft.changes
         self.moves = {uuid: change.after.move for uuid, change in draft.changes.items()}
 

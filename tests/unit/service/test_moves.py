@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import itertools
 from unittest import mock
 
 from tests import support
@@ -334,6 +335,22 @@ class TroubleTest(SimulatedTestCase):
             self.cycles(2)
         self.assertEqual(1, move.call_count)
         self.assert_result("reverted", "huge pages began to split")
+
+    def test_only_the_splits_of_its_own_huge_pages_stop_a_copy(self):
+        for lost_mib, status in ((0, "done"), (8, "reverted")):
+            with self.subTest(lost_mib):
+                self.setUp()
+                calls, stat = itertools.count(1), f"sys/fs/cgroup/{self.guest.cgroup}/memory.stat"
+                self.tree.write(stat, f"anon_thp {128 << 20}")
+
+                def split(*args, calls=calls, stat=stat, lost_mib=lost_mib, move=self.host.move):
+                    self.tree.write("proc/vmstat", f"thp_migration_split {4 * (n := next(calls))}")
+                    self.tree.write(stat, f"anon_thp {(128 - n * lost_mib) << 20}")
+                    move(*args)
+
+                with mock.patch.object(self.host, "move", split):
+                    self.cycles(12)
+                self.assertEqual([("guest", status)], self.outcomes())
 
     def test_a_refused_call_puts_the_vcpus_back(self):
         with mock.patch.object(

@@ -1,8 +1,12 @@
 """Making room for a guest that Nova has bound to a node which floating guests have filled."""
 
+import dataclasses
+import errno
+import itertools
 from unittest import mock
 
 from tests.unit.simulated import PINNED, TRAFFIC, SimulatedTestCase
+from vnuioa_agent.host.domain import parse_domain
 from vnuioa_demo.guest import nova_xml
 
 REALTIME = '<cputune><vcpusched vcpus="0" scheduler="fifo" priority="1"/></cputune>'
@@ -65,6 +69,64 @@ class ShortfallTest(SimulatedTestCase):
         self.busy.vcpu_on = [0]
         self.cycles(1)
         self.assertEqual(list(self.busy.resident_mib()), self.lease(self.busy))
+
+    def test_a_bound_guest_that_is_shut_off_keeps_its_ram(self):
+        xml = nova_xml("bound", 1, 3328, {}, PINNED.format(0))
+        stopped, running = dataclasses.replace(parse_domain(xml), running=False), self.host.domains
+        self.host.domains = lambda: [*running(), stopped]
+        far = self.boot(2, "far", io=TRAFFIC, mib=512)
+        self.start()
+        self.cycles(20)
+        self.assertEqual([[0], [1]], self.homes())
+        self.assertNotIn(0, far.resident_mib())
+
+    def test_persistent_memory_is_not_ram(self):
+        size = f"<target><size unit='KiB'>{8 << 20}</size></target>"
+        self.bind(16 + 8192, f"<devices><memory model='nvdimm'>{size}</memory></devices>")
+        self.start()
+        self.cycles(2)
+        self.assertEqual(((0, None), [[0], [0]]), (self.node_status(), self.homes()))
+
+    def test_it_goes_on_although_huge_pages_split(self):
+        move, splits = self.host.move, itertools.count(4, 4)
+
+        def splitting(*args):
+            self.tree.write("proc/vmstat", f"thp_migration_split {next(splits)}")
+            move(*args)
+
+        self.start()
+        self.bind()
+        with mock.patch.object(self.host, "move", splitting):
+            self.cycles(2)
+        self.assertEqual([("idle", "done")], self.outcomes())
+
+    def test_guests_that_balancing_hides_go_last_and_the_smallest_of_them_first(self):
+        for bound_mib, expected in (
+            (3000, ["busy"]),
+            (3428, ["busy", "small"]),
+            (3800, ["busy", "small", "idle"]),
+        ):
+            with self.subTest(bound_mib):
+                self.setUp()
+                hidden = {self.idle.pid, self.boot(0, "small", 0.01, vcpus=1, mib=256).pid}
+                self.tree.write("proc/sys/kernel/numa_balancing", 1)
+
+                def locate(pid, addresses, hidden=hidden, locate=self.host.locate):
+                    return (
+                        [-errno.ENOENT] * len(addresses)
+                        if pid in hidden
+                        else locate(pid, addresses)
+                    )
+
+                self.host.locate = locate
+                self.start()
+                self.bind(bound_mib)
+                with mock.patch.object(self.host, "migrate", wraps=self.host.migrate) as unpaced:
+                    self.wait(40)
+                self.assertEqual([(name, "done") for name in expected], self.outcomes())
+                self.assertEqual(
+                    (len(expected) - 1, 0), (unpaced.call_count, self.node_status()[0])
+                )
 
     def test_it_says_what_prevents_it(self):
         def fill():

@@ -7,7 +7,7 @@ from vnuioa_agent._decide import outcomes
 from vnuioa_agent._decide.account import Account
 from vnuioa_agent._decide.draft import decision_for
 from vnuioa_agent.applier._leases import cause_of
-from vnuioa_agent.applier.copy import Copy
+from vnuioa_agent.applier.copy import Copy, UnpacedCopy
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.usage import read_memory
 from vnuioa_agent.model._amounts import at_most
@@ -75,7 +75,15 @@ class Copier:
     def _queue(self) -> list[tuple[Record, Move]]:
         records = self._context.records.all.values()
         queued = [(r, r.move) for r in records if r.move and r.state is State.QUEUED]
-        return sorted(queued, key=lambda each: outcomes.place_in_queue(each[1]))
+        guests = self._context.seen.tracker.latest.instances if self._context.seen else {}
+
+        def place(each: tuple[Record, Move]) -> tuple[object, ...]:
+            guest = guests.get(each[0].uuid) if each[1].unpaced else None
+            return *outcomes.place_in_queue(each[1]), sum(
+                guest.resident_mib.values()
+            ) if guest else 0
+
+        return sorted(queued, key=place)
 
     def _start_next(self) -> bool:
         context = self._context
@@ -116,7 +124,10 @@ class Copier:
                 if mib > max(0, self._spare_mib(n, claimed_mib)) + EPSILON:
                     raise Refused(f"node {n} no longer has the free memory")
             control, slow = context.leases.control, context.seen.sample.slow_nodes
-            copy = Copy(machine.root, machine.protected, control, domain, move.memory_nodes, slow)
+            kind, rescue = UnpacedCopy if move.unpaced else Copy, move.trigger is Trigger.SHORTFALL
+            copy = kind(
+                machine.root, machine.protected, control, domain, move.memory_nodes, slow, rescue
+            )
             if not (copying := self._reserve(record, move)):
                 return False
             entry = dataclasses.replace(
