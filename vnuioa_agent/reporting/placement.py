@@ -18,6 +18,9 @@ from vnuioa_agent.reporting._answers import is_placements
 MICROVERSION = "1.36"
 # Enough to find that the provider, the classes and the generation are all wanting, and then write.
 _WRITE_ATTEMPTS = 4
+# Several releases of Horizon list no provider if one lacks these. Nothing can be allocated from
+# them, since the least that may be asked for is more than there is.
+FOR_HORIZON = {name: {"total": 1, "min_unit": 2} for name in ("MEMORY_MB", "DISK_GB")}
 
 
 class Rejected(Unavailable):
@@ -56,7 +59,7 @@ class Placement:
 
     def write(self, compute_uuid: str, totals: Mapping[str, int]) -> None:
         """Replace a report. That is one request, unless placement lacks something or moved on."""
-        inventories = {name: {"total": total} for name, total in totals.items()}
+        inventories = {name: {"total": total} for name, total in totals.items()} | FOR_HORIZON
         path = f"/resource_providers/{provider_uuid(compute_uuid)}/inventories"
         for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
             try:

@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from vnuioa_agent.model import report_format
 from vnuioa_agent.model.report import compute_uuid_of
-from vnuioa_agent.reporting.placement import Placement, Rejected
+from vnuioa_agent.reporting.placement import FOR_HORIZON, Placement, Rejected
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,12 @@ def prune(placement: Placement, everything: bool, dry_run: bool) -> Iterator[Pru
         if compute_uuid is None or (compute_uuid in existing and not everything):
             continue
         path = f"/resource_providers/{uuid}"
-        classes = placement.request("GET", f"{path}/inventories")["inventories"]
+        inventories = placement.request("GET", f"{path}/inventories")["inventories"]
+        classes = [
+            name
+            for name, inventory in inventories.items()
+            if not (name in FOR_HORIZON and FOR_HORIZON[name].items() <= inventory.items())
+        ]
         if uuid in parents or not all(map(report_format.is_ours, classes)):
             yield Pruned("provider", name, "it has a child or inventory that is not ours")
         else:

@@ -22,6 +22,18 @@ class FleetTest(OperatorTestCase):
             compute_uuid, dataclasses.replace(report(host()), guests=guests, timestamp=timestamp)
         )
 
+    def test_a_report_has_what_horizon_looks_up_and_is_no_candidate_for_it(self):
+        self.written(compute := self.compute("host"), 1)
+        path = f"/resource_providers/{provider_uuid(compute)}"
+        for name in ("MEMORY_MB", "DISK_GB"):
+            for listing in ("inventories", "usages"):
+                self.assertIn(name, self.placement.call("GET", f"{path}/{listing}").json()[listing])
+            for amount in (1, 2):
+                found = self.placement.call(
+                    "GET", f"/allocation_candidates?resources={name}:{amount}"
+                )
+                self.assertEqual([], found.json()["allocation_requests"])
+
     def test_a_wrong_answer_to_any_request_is_one_line(self):
         self.written(self.compute("host"), 1)
         self.assert_refuses_wrong_answers("fleet")
