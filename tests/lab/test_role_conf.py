@@ -33,6 +33,8 @@ use_queue_manager = true
 [Placement]
 auth_section = service_user
 cafile =
+valid_interfaces = internal,
+    public
 [service_user]
 # A comment.
 password = " a=b #;{{ c }}% "
@@ -61,8 +63,7 @@ class ConfTextTest(support.TestCase):
         nova, ours = self.file(NOVA_CONF, "nova.conf"), self.written()
         for option in (
             (None, "host"),
-            ("oslo_messaging_notifications", "driver", cfg.MultiStrOpt),
-            ("oslo_messaging_notifications", "topics", cfg.ListOpt),
+            ("placement", "valid_interfaces", cfg.ListOpt),
             ("oslo_messaging_rabbit", "use_queue_manager"),
             ("placement", "cafile"),
             ("service_user", "password"),
@@ -76,7 +77,7 @@ class ConfTextTest(support.TestCase):
     def test_the_agent_gets_nothing_else_and_finds_no_mistake(self):
         self.file(NOVA_CONF, "nova.conf")
         ours = self.written()
-        self.assertNotRegex(ours.read_text(), "debug|mysql|qemu")
+        self.assertNotRegex(ours.read_text(), "debug|mysql|qemu|driver|topics")
         self.assertEqual([], find_mistakes(load.agent_conf([ours])))
 
     def test_the_operators_options_win_and_take_lists_and_mappings(self):

@@ -21,7 +21,6 @@ vnuioa_agent_image: ""
 vnuioa_agent_wheel: ""
 
 # With venv, more arguments for `pip install`, such as [--index-url, URL].
-# They are logged, so keep an index's password in the host's pip.conf.
 vnuioa_agent_pip_arguments: []
 
 # With venv, the paths that nova-compute is given with --config-file and --config-dir,

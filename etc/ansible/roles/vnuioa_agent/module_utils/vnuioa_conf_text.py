@@ -1,12 +1,14 @@
 """The text of vnuioa.conf, made from nova-compute's configuration and the operator's options."""
 
+import configparser
 import re
 from pathlib import Path
 
 _USUAL = ("nova.conf", "nova-compute.conf", "nova.conf.d", "nova-compute.conf.d")
 _COPIED_SECTIONS = re.compile(r"placement|oslo_concurrency|oslo_messaging_\w+")
 _COPIED_DEFAULTS = ("host", "transport_url")
-_ASSIGNMENT = re.compile(r"([^=:]+)[=:](.*)")
+# With these, the agent would fill queues that are meant for Nova's listeners, or that nobody reads.
+_NOT_COPIED = {"oslo_messaging_notifications": ("driver", "topics")}
 _REFERENCE = re.compile(r"[$\\]\$|\$(\w+)|\$\{(?:DEFAULT\.)?(\w+)\}")
 _HEADING = "# Written by the Ansible role vnuioa_agent, which will undo any change made here."
 
@@ -16,22 +18,22 @@ class BadConfiguration(Exception):
 
 
 def conf_text(nova_directory, nova_config_files, mode, options):
-    """Return vnuioa.conf. Each option is a list of values, as it may be set more than once."""
+    """Return vnuioa.conf."""
     nova = _read(_files(Path(nova_directory), list(map(Path, nova_config_files))))
     sections = _copied(nova)
     if "mode" in (options.get("DEFAULT") or {}):
         raise BadConfiguration("set the mode with vnuioa_agent_mode, not in vnuioa_agent_options")
-    sections["DEFAULT"]["mode"] = [mode]
+    sections["DEFAULT"]["mode"] = mode
     if nova_config_files:
-        sections["nova"] = {"config_files": [_value(nova_config_files)]}
+        sections["nova"] = {"config_files": _value(nova_config_files)}
     for section, values in options.items():
         if not isinstance(values, dict):
             raise BadConfiguration("vnuioa_agent_options must map each section to its options")
-        sections.setdefault(section, {}).update((k, [_value(v)]) for k, v in values.items())
+        sections.setdefault(section, {}).update((k, _value(v)) for k, v in values.items())
     lines = [_HEADING]
     for section, assignments in sections.items():
         lines += ["", f"[{section}]"]
-        lines += (f"{k} = {v}".rstrip() for k, values in assignments.items() for v in values)
+        lines += (f"{k} = {v}".rstrip().replace("\n", "\n    ") for k, v in assignments.items())
     return "\n".join(lines) + "\n"
 
 
@@ -52,20 +54,15 @@ def _read(files):
     """Return each value as it is written, with its quotes and its further lines."""
     sections = {"DEFAULT": {}}
     for file in files:
-        section = values = None
-        for number, line in enumerate(file.read_text(encoding="utf-8").split("\n"), 1):
-            line = line.rstrip()
-            if not line or line[0] in "#;":
-                values = None
-            elif line[0] in " \t" and values:
-                values[-1] += f"\n{line}"
-            elif line[0] == "[" and line[-1] == "]":
-                section, values = sections.setdefault(_normalized(line[1:-1]), {}), None
-            elif section is not None and (assignment := _ASSIGNMENT.match(line)):
-                values = section.setdefault(assignment[1].strip(), [])
-                values.append(assignment[2].strip())
-            else:
-                raise BadConfiguration(f"line {number} of {file} is not valid")
+        parser = configparser.RawConfigParser(strict=False, default_section=None)
+        parser.optionxform = str
+        try:
+            parser.read_string(file.read_text(encoding="utf-8"))
+        except configparser.ParsingError as error:  # Its text has the line.
+            number = getattr(error, "lineno", None) or error.errors[0][0]
+            raise BadConfiguration(f"line {number} of {file} is not valid") from None
+        for name in parser.sections():
+            sections.setdefault(_normalized(name), {}).update(parser[name])
     return sections
 
 
@@ -74,14 +71,14 @@ def _normalized(section):
 
 
 def _copied(nova):
-    defaults = {"state_path": ["/var/lib/nova"], **nova["DEFAULT"]}
-    credentials = _normalized(_last(nova.get("placement", {}).get("auth_section", [""])))
+    defaults = {"state_path": "/var/lib/nova", **nova["DEFAULT"]}
+    credentials = _normalized(_unquoted(nova.get("placement", {}).get("auth_section", "")))
     wanted = {"DEFAULT": {name: defaults[name] for name in _COPIED_DEFAULTS if name in defaults}}
     for name, section in nova.items():
         if _COPIED_SECTIONS.fullmatch(name) or name == credentials:
-            wanted[name] = section
+            wanted[name] = {k: v for k, v in section.items() if k not in _NOT_COPIED.get(name, ())}
     return {
-        name: {k: [_expanded(v, defaults, section) for v in vs] for k, vs in section.items()}
+        name: {k: _expanded(v, defaults, section) for k, v in section.items()}
         for name, section in wanted.items()
     }
 
@@ -94,13 +91,13 @@ def _expanded(value, defaults, copied):
         if name in copied or name not in defaults:
             return reference[0]
         others = {other: values for other, values in defaults.items() if other != name}
-        return _expanded(_last(defaults[name]), others, {})
+        return _expanded(_unquoted(defaults[name]), others, {})
 
     return _REFERENCE.sub(replacement, value)
 
 
-def _last(values):
-    return values[-1].strip("\"'")
+def _unquoted(value):
+    return value.strip("\"'")
 
 
 def _value(value):
@@ -108,4 +105,4 @@ def _value(value):
         value = [f"{key}:{item}" for key, item in value.items()]
     if isinstance(value, list):
         value = ",".join(map(str, value))
-    return "" if value is None else str(value).strip().replace("\n", "\n    ")
+    return "" if value is None else str(value).strip()

@@ -53,7 +53,16 @@
       $install {{ vnuioa_agent_pip_arguments | map('quote') | join(' ') }} "${wheel}[agent]"
       test -e /opt/vnuioa/bin/vnuioa-agent || $install --no-deps --ignore-installed "$wheel"
   register: vnuioa_agent_pip
-  changed_when: "'Successfully installed' in vnuioa_agent_pip.stdout"
+  changed_when: "'Successfully installed' in vnuioa_agent_pip.stdout | default('')"
+  failed_when: false
+  # An index's URL may hold a password.
+  no_log: true
+
+- name: Check that pip has succeeded
+  ansible.builtin.assert:
+    that: vnuioa_agent_pip.rc | default(0) == 0
+    fail_msg: "{{ vnuioa_agent_pip.stderr | default('') | regex_replace('://[^/ ]*@', '://****@') }}"
+    quiet: true
 
 # Before version 250, systemd looks for the unit's command only in places such as this.
 - name: Link the commands
