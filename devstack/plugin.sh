@@ -55,6 +55,9 @@ function start_vnuioa_agent {
     # Have systemd wait until it is ready, or stack.sh could succeed with an agent that cannot start.
     mkdir -p "$SYSTEMD_DIR"
     iniset -sudo "$SYSTEMD_DIR/devstack@vnuioa-agent.service" Service Type notify
+    # An agent that has died cannot let a starved guest out.
+    iniset -sudo "$SYSTEMD_DIR/devstack@vnuioa-agent.service" Service ExecStopPost \
+        "-$(get_python_exec_prefix)/vnuioa release --orphans --config-file $VNUIOA_CONF"
     # It starts as root to fork its helper, and so with no bytecode left in the stack user's checkout.
     run_process vnuioa-agent "$(get_python_exec_prefix)/vnuioa-agent --config-file $VNUIOA_CONF" \
         root root PYTHONDONTWRITEBYTECODE=1

@@ -9,6 +9,7 @@ from typing import Any
 
 from vnuioa_agent.model._candidate import Candidate, Shape
 from vnuioa_agent.model._claim import vcpus_by_node
+from vnuioa_agent.model._managed import NO_EXTRA_SPECS
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.flavor import CacheUse, Workload, cache_use_of, workload_of
 from vnuioa_agent.model.forecast import Forecast, Forecaster, Shortfall, forecaster
@@ -16,9 +17,11 @@ from vnuioa_agent.model.report import provider_uuid
 from vnuioa_nova import conf
 from vnuioa_nova._claim import Claim
 from vnuioa_nova.conf import CONF
-from vnuioa_nova.spec import _extra_specs, newcomer_of
+from vnuioa_nova.spec import _extra_specs, list_keys_of, newcomer_of
 
 _NO_REPORT, _STALE = Forecast(None, Shortfall.NO_REPORT), Forecast(None, Shortfall.STALE)
+# The service version of Nova 32, which is the first to write a guest's extra specs in its domain.
+_WRITES_EXTRA_SPECS = 70
 _VGPU = re.compile(r"resources[^:]*:VGPU")
 _provider_uuid = functools.lru_cache(maxsize=1 << 16)(provider_uuid)
 
@@ -30,6 +33,8 @@ def forecasts(
     guest, settings = newcomer_of(spec, CONF.vnuioa.demand_per_vcpu), conf.settings()
     claim, wants_vgpu, follows_devices = Claim(spec), _wants_vgpu(spec), _follows_devices(spec)
     wants_a_cache = cache_use_of(_extra_specs(spec)) is CacheUse.ONE
+    keys = list_keys_of(spec)
+    keys_without_specs = keys | {NO_EXTRA_SPECS}
     now, max_age_s = time.time(), CONF.vnuioa.report_max_age
 
     @functools.cache
@@ -51,7 +56,12 @@ def forecasts(
         devices = claim.device_nodes(host, ()) + vgpu if claim.has_devices else vgpu
         unreported = 0 if candidate.vcpus is None else max(0, host.vcpus_used - candidate.vcpus)
         there = on(candidate.shape, devices)
-        found = there.floating(candidate, unreported)
+        if getattr(host, "service", {}).get("version", _WRITES_EXTRA_SPECS) >= _WRITES_EXTRA_SPECS:
+            managed = candidate.managed.covers(keys)
+        else:  # The agent cannot tell at boot that this flavor does I/O.
+            is_known = bool(devices) or not guest.io_intensive
+            managed = is_known and candidate.managed.covers(keys_without_specs)
+        found = there.floating(candidate, unreported, managed)
         return there.within_one_cache(candidate, found) if wants_a_cache else found
 
     results, forecast = [], pinned if claim.cells else floating

@@ -5,7 +5,7 @@ from typing import Any
 from nova import objects
 from nova.scheduler import utils
 
-from vnuioa_agent.model import flavor
+from vnuioa_agent.model import _managed, flavor
 from vnuioa_agent.model.forecast import Newcomer
 from vnuioa_agent.model.report import TUNNELS
 
@@ -24,9 +24,7 @@ def operation_of(spec: Any) -> str:
     """Return `boot`, `rebuild`, `resize` or `move`. Nova does not say, so go by the signs."""
     if utils.request_is_rebuild(spec):
         return "rebuild"
-    # The conductor names a cell for every instance that already has one.
-    destination = field(spec, "requested_destination")
-    if destination is None or "cell" not in destination:
+    if not _exists(spec):
         return "boot"
     # It sets the flavor for a resize and a cold migration alike, and saves it only afterwards.
     if "flavor" in spec.obj_what_changed():
@@ -63,10 +61,39 @@ def newcomer_of(spec: Any, demand_per_vcpu: float) -> Newcomer:
     )
 
 
+def list_keys_of(spec: Any) -> frozenset[int]:
+    """Return the keys by which an agent's `[guests]` lists may name a request's guest."""
+    project_id, context, its_flavor = (
+        field(spec, "project_id"),
+        spec.obj_context,
+        field(spec, "flavor"),
+    )
+    # Only the caller's token has a project's name, and an admin may be calling.
+    is_owners = project_id and getattr(context, "project_id", None) == project_id
+    project_name = context.project_name if is_owners else None
+    names = {
+        "instances": [field(spec, "instance_uuid")],
+        "projects": [project_id, project_name],
+        "flavors": [field(its_flavor, "flavorid"), field(its_flavor, "name")],
+    }
+    unknown = {
+        _managed.UNKNOWN_PROJECT_NAME: not project_name,
+        _managed.ALREADY_NAMED: _exists(spec),
+    }
+    keys = _managed.keys_of({kind: filter(None, each) for kind, each in names.items()})
+    return keys.union(key for key, applies in unknown.items() if applies)
+
+
 def soft_group(spec: Any) -> Any:
     """Return the request's server group if its policy is a soft one, or else None."""
     group = field(spec, "instance_group")
     return group if field(group, "policy") in ("soft-affinity", "soft-anti-affinity") else None
+
+
+def _exists(spec: Any) -> bool:
+    """The conductor names a cell for every instance that already has one."""
+    destination = field(spec, "requested_destination")
+    return destination is not None and "cell" in destination
 
 
 def _extra_specs(spec: Any) -> Any:

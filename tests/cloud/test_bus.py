@@ -4,6 +4,7 @@ import concurrent.futures
 import json
 import subprocess
 import tempfile
+import threading
 import uuid
 from pathlib import Path
 
@@ -35,10 +36,14 @@ rabbit_transient_quorum_queue = true
 STREAMS = "rabbit_stream_fanout = true\nrabbit_qos_prefetch_count = 1\n"
 
 
-class FirstReleaseEndpoint:
-    target = oslo_messaging.Target(version="1.0")
+class LastReleaseEndpoint:
+    target = oslo_messaging.Target(version="1.1")
 
-    def pause(self, context):
+    def __init__(self):
+        self.paused = threading.Event()
+
+    def pause(self, context, reason="", seconds=None):
+        self.paused.set()
         return {"paused": True}
 
 
@@ -91,6 +96,7 @@ class KollaTest(DaemonTestCase):
         for status in statuses:
             self.assertEqual(("paused", []), (status["agent"], status["failing"]))
             self.assertEqual(paused["hosts"]["host"]["until"], status["pause"]["until"])
+        self.assertFalse(self.json("resume", "--all-hosts")["hosts"]["host"]["paused"])
         self.assertNotRegex(self.log.read_text(), "ERROR|Traceback|is ignored")
 
     def test_with_streams_all_hosts_pause_and_commands_that_run_together_are_all_answered(self):
@@ -117,19 +123,24 @@ class KollaTest(DaemonTestCase):
             (done.returncode, done.stdout, done.stderr), "rabbit_qos_prefetch_count"
         )
 
-    def test_an_agent_of_the_first_release_is_paused_without_the_reason_and_the_end(self):
-        self.nova_conf = self.file(KOLLA.format(url=self.rabbit.url), "nova.conf")
+    def test_with_no_placement_every_agent_is_paused_and_one_of_the_last_release_too(self):
+        self.nova_conf, old = (
+            self.file(KOLLA.format(url=self.rabbit.url), "nova.conf"),
+            LastReleaseEndpoint(),
+        )
+        self.launch(self.conf(KOLLA.format(url=self.rabbit.url), "enforce"))
+        self.wait_for(lambda: "Answering on the message bus" in self.log.read_text())
         conf = cfg.ConfigOpts()
         conf([], default_config_files=[self.nova_conf], default_config_dirs=[])
         transport = oslo_messaging.get_rpc_transport(conf, self.rabbit.url)
         conf.set_override("use_queue_manager", False, "oslo_messaging_rabbit")
         self.addCleanup(transport.cleanup)
         target = oslo_messaging.Target("vnuioa", "vnuioa", server="old")
-        server = oslo_messaging.get_rpc_server(transport, target, [FirstReleaseEndpoint()])
+        server = oslo_messaging.get_rpc_server(transport, target, [old])
         server.start()
         self.addCleanup(server.wait)
         self.addCleanup(server.stop)
-        done = self.from_controller("pause", "--host", "old", "--for", "1h", "--timeout", "60")
+        done = self.from_controller("pause", "--all-hosts")
         self.assertEqual(0, done.returncode, done.stderr)
-        self.assertIn("Paused until 'vnuioa resume'", done.stdout)
-        self.assertIn("too old", done.stdout)
+        self.assertIn("Done on 1 hosts. Any that did not answer are unknown", done.stdout)
+        self.assertTrue(old.paused.is_set() and (self.tree.root / "var/lib/vnuioa/paused").exists())

@@ -54,6 +54,18 @@ class ControllerTest(ControllerTestCase):
         confined = {host: [g["was_confined"] for g in hosts[host]["instances"]] for host in hosts}
         self.assertEqual({"crowded-1": [], "crowded-2": [], "roomy": [True]}, confined)
 
+    def test_with_placement_stopped_all_hosts_are_paused(self):
+        self.addCleanup(self.vnuioa, "resume", "--all-hosts")
+        self.processes.stop("placement")
+        try:
+            paused = self.json("pause", "--all-hosts")
+            states = {self.json("status", "--host", host)["agent"] for host in HOSTS}
+        finally:
+            self.processes.start("placement")
+            self.processes.wait_for_port(self.cloud.ports["placement"])
+        self.assertEqual((HOSTS, {"paused"}), (list(paused["hosts"]), states))
+        self.assertTrue(paused["uncounted"])
+
     def test_a_dead_agent_is_named_by_all_hosts_and_by_fleet(self):
         def states():
             return [(h["host"], h["state"]) for h in self.json("fleet", "--max-age", 8)["hosts"]]

@@ -75,8 +75,23 @@ class NewUserTest(LabTestCase):
 
 
 class ContainerTest(LabTestCase):
+    def set_libvirt_up_as_kolla_does(self):
+        """Its libvirtd asks polkit on the read-only socket, and has no polkit to ask."""
+        conf, restart = "/etc/libvirt/libvirtd.conf", "systemctl restart libvirtd"
+        self.addCleanup(self.host.run, f"mv {conf}.own {conf}; systemctl unmask polkit; {restart}")
+        self.host.run(f"cp {conf} {conf}.own; sed -i '/^auth_unix_ro/d' {conf}")
+        self.host.run(f"systemctl mask --now polkit; {restart}")
+        as_agent = "setpriv --reuid 2 --regid 2 --clear-groups virsh -r -c qemu:///system list"
+        self.assertRegex(self.host.run(f"! {as_agent} 2>&1"), "(?i)polkit|PolicyKit|dbus|auth")
+
+    def test_slow_doctor_finds_a_libvirt_that_answers_only_root(self):
+        self.set_libvirt_up_as_kolla_does()
+        self.configure("observe", "[libvirt]\nconnection_uri = qemu+unix:///system\n")
+        self.assertIn("answers root, but not", self.host.run(f"{VNUIOA} doctor -f json || true"))
+
     def test_slow_the_image_enforces_when_it_is_run_as_the_manual_says(self):
         container_image.load(self.host, "podman")
+        self.set_libvirt_up_as_kolla_does()
         self.stop_balancing()
         shared = cpus_of(0) | cpus_of(1) | cpus_of(2)
         self.share_cpus(shared)

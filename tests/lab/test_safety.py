@@ -1,18 +1,26 @@
 """The daemon does no harm when a move goes wrong, or when it or its surroundings fail."""
 
 import itertools
-import json
+from xml.etree import ElementTree
 
 from tests import dying, support
 from tests.lab import images
 from tests.lab.base import LabTestCase
+from tests.lab.guests import Guest
 from tests.lab.host import NIC_NODE, cpus_of
 
 AWAY = 2
 SHARED = cpus_of(0) | cpus_of(1) | cpus_of(2)
 COPY_MIB_PER_S, BATCH_MIB, PAGES_PER_MIB = 8, 8, 256
 SLOW_COPY = f"[moves]\ncopy_rate = {COPY_MIB_PER_S}\n"
-VNUIOA = "/opt/vnuioa/bin/vnuioa"
+VISIBLE = b"""
+import pathlib, sys
+from vnuioa_agent.host import pages, protected
+from vnuioa_agent.privsep.guests import GuestControl
+root = pathlib.Path("/")
+control = GuestControl(root, protected.Protected(root), pages.Libnuma)
+print(sum(control.visible_mib(sys.argv[1]).values()) / int(sys.argv[2]))
+"""
 
 
 class SafetyTestCase(LabTestCase):
@@ -72,6 +80,41 @@ class UndoTest(SafetyTestCase):
             self.assertLessEqual(abs(mib(late) - mib(early)), cap_mib)
 
 
+class RescueTest(SafetyTestCase):
+    def test_slow_under_balancing_idle_guests_leave_a_node_that_a_bound_guest_needs(self):
+        self.set_balancing(True)
+        idle = [
+            self.guest("floating", AWAY, work="spin", vcpus=1, ram_mib=mib) for mib in (192, 256)
+        ]
+        # The kernel marks a guest's pages as it runs, and they stay marked once it stands still.
+        for guest in idle:
+            self.wait_for("its pages to be hidden", lambda guest=guest: self.stop_if_hidden(guest))
+        self.start_agent("enforce")
+        bound = Guest(self.host, "numa_shared", AWAY, ram_mib=832)
+        self.addCleanup(bound.remove)
+        self.host.put("/run/bound.xml", ElementTree.tostring(bound.root))
+        self.host.run("virsh -q define /run/bound.xml")
+        for guest in idle:
+            (move,) = self.wait_for("its rescue", lambda guest=guest: self.copies(guest))
+            self.note(f"{guest.name}: {move['copied_mib']} MiB in {move['duration_s']} s")
+            self.assertEqual(("shortfall", "done"), (move["trigger"], move["status"]))
+            self.assertLess(guest.ram_share(AWAY), 0.05)
+        bound.start()
+        for guest in idle:
+            self.host.run(f"virsh -q resume {guest.name}")
+            self.assert_ran_throughout(guest, guest.view()["pid"])
+
+    def stop_if_hidden(self, guest):
+        self.host.run(f"virsh -q suspend {guest.name}")
+        if (
+            float(self.host.run(f"/opt/vnuioa/bin/python - {guest.name} {guest.ram_mib}", VISIBLE))
+            < 0.1
+        ):
+            return True
+        self.host.run(f"virsh -q resume {guest.name}; sleep 3")
+        return False
+
+
 class FaultTest(SafetyTestCase):
     def test_slow_guests_outlive_kills_at_each_step_a_restart_of_libvirtd_and_a_destroy(self):
         self.share_cpus(SHARED)
@@ -109,10 +152,8 @@ class FaultTest(SafetyTestCase):
         moved.start_traffic()
         self.wait_for_lease(moved, NIC_NODE)
 
-        self.host.run("systemctl kill -s KILL vnuioa-agent; systemctl stop vnuioa-agent")
-        self.assertEqual(cpus_of(NIC_NODE), moved.allowed_cpus())
-        released = json.loads(self.host.run(f"{VNUIOA} release --all -f json"))["instances"]
-        self.assertEqual([moved.uuid], [g["uuid"] for g in released if g["was_confined"]])
+        self.host.run("echo broken >> /etc/vnuioa/vnuioa.conf; systemctl kill -s KILL vnuioa-agent")
+        self.wait_for("its release", lambda: moved.allowed_cpus() == SHARED)
         for guest, (pid, cpusets) in before.items():
             self.assertEqual(cpusets, guest.cpusets())
             self.assert_ran_throughout(guest, pid)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 
 from vnuioa_agent._decide.account import Account
 from vnuioa_agent._decide.budget import allows_short_lease, would_displace_io
+from vnuioa_agent._decide.draft import decision_for
 from vnuioa_agent._decide.tracker import home_of
 from vnuioa_agent.model._record import Claim, Lease, Record, State
 from vnuioa_agent.model.fit import Nodes
@@ -33,6 +34,10 @@ def place(
         for n, at in account.nodes.items()
     }
     pins_its_ram = instance.kind is Kind.PASSTHROUGH
+    if not account.tracker.readings:  # The first sample has no rates.
+        if not pins_its_ram:
+            return decision_for(account, instance, "the nodes' load is not known yet")
+        nodes = {n: dataclasses.replace(node, load=0) for n, node in nodes.items()}
     crowded = () if pins_its_ram else _crowded(account, instance)
     # After a hard reboot, a guest returns to the same node.
     last_home, at_home = _last_home(account, instance), account.for_policy()

@@ -1,5 +1,6 @@
 """`vnuioa-agent`, the daemon."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib.metadata
@@ -7,12 +8,15 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
 
+from oslo_config import cfg
 from oslo_log import log
 
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.cmd._wiring.bus import importing_oslo_messaging
 from vnuioa_agent.cmd._wiring.machine import allow_many_open_files, build_machine
+from vnuioa_agent.cmd._wiring.standalone import direct_api, orphans_api
 from vnuioa_agent.conf import load
 from vnuioa_agent.conf.reload import Files, daemon_conf
 from vnuioa_agent.host.hypervisor import Libvirt
@@ -20,7 +24,9 @@ from vnuioa_agent.host.pages import Libnuma
 from vnuioa_agent.model.errors import Error, one_line
 from vnuioa_agent.privsep._interrupts import InterruptControl
 from vnuioa_agent.privsep.guests import GuestControl
+from vnuioa_agent.privsep.libvirt_relay import LOCAL_QEMU, LibvirtRelay
 from vnuioa_agent.service._api import unix_socket
+from vnuioa_agent.service._api.methods import Api
 from vnuioa_agent.service._daemon.threads import EndedThreads
 from vnuioa_agent.state.lock import lock_host
 
@@ -43,6 +49,7 @@ def main() -> int:
     conf, threads = daemon_conf(), EndedThreads()
     threads.watch()
     log.set_defaults(default_log_levels=log.get_default_log_levels() + _QUIET_LIBRARIES)
+    rescuer: Callable[[], Api] = functools.partial(_orphans_api, conf)
     try:
         from vnuioa_agent.privsep import drop, helper  # A plain install lacks their library.
 
@@ -57,14 +64,24 @@ def main() -> int:
         control = GuestControl(machine.root, machine.protected, mover)
         interrupts = InterruptControl(machine.root, machine.protected)
         files, is_root = Files(conf, sys.argv[1:]), os.geteuid() == 0
+        uri, relay = conf.libvirt.connection_uri, None
         if is_root:
+            if uri == LOCAL_QEMU:
+                relay = LibvirtRelay(machine.root)
+                uri, relay_in_helper = relay.uri, helper.serve(relay)
             machine = dataclasses.replace(machine, reader=helper.serve(machine.protected))
             control, files = helper.serve(control), helper.serve(files)
             interrupts = helper.serve(interrupts)
             helper.start()
+            if relay:
+                relay_in_helper.start()
+        rescuer = lambda: dataclasses.replace(  # noqa: E731
+            direct_api(conf), machine=machine, control=control, interrupts=interrupts
+        )
         socket = unix_socket.Server(unix_socket.socket_path(machine.root))
         if is_root:
-            drop.become(conf.user, machine.state_directory, unix_socket.socket_path(machine.root))
+            paths = unix_socket.socket_path(machine.root), *([relay.path] if relay else [])
+            drop.become(conf.user, machine.state_directory, *paths)
 
         # Only now, so that the helper holds neither these libraries nor their memory.
         with importing_oslo_messaging():
@@ -75,7 +92,7 @@ def main() -> int:
         clock = Clock()
         follower = TrialFollower(conf, machine, clock)
         follower.follow()
-        libvirt = Libvirt(conf.libvirt.connection_uri)
+        libvirt = Libvirt(uri)
         agent = build_agent(conf, machine, libvirt, control, clock, interrupts)
         agent.fleet_trial = follower.trial
         servers.answer_operators(conf, agent, machine, control, socket, threads, follower.trials)
@@ -84,6 +101,8 @@ def main() -> int:
         return 1
     except (Error, OSError, log.LogConfigError) as error:
         print(f"vnuioa-agent: {one_line(error)}", file=sys.stderr)
+        with contextlib.suppress(Error, OSError):  # No agent would let a starved guest out.
+            rescuer().release_orphans()
         return 1
 
     mode = "enforce" if agent.enforcer.gate.enforce else "observe"
@@ -98,3 +117,12 @@ def main() -> int:
         LOG.error("The privileged helper has ended, so the agent must be started again")
         return 1
     return 1 if threads.causes else 0
+
+
+def _orphans_api(conf: cfg.ConfigOpts) -> Api:
+    """Until the helper has been started, this process has root's rights itself."""
+    try:
+        files = conf.config_file
+    except cfg.Error:
+        files = []
+    return orphans_api(files)

@@ -28,36 +28,60 @@ _COMMON_NAMES = ("connection_uri", "enabled", "heartbeat", "host", "transport_ur
 _LEAST_SIMILARITY = 0.75
 _COMMENT = re.compile(r"(^|\s)[#;]")
 _INDENTED_OPTION = re.compile(r"\n(\w+ *=|\[\w+\])")
+_LIST_NAME = re.compile(r"(in|ex)clude|manage_without")
+_INDENTED_LIST = re.compile(rf"\n(\[guests\]|({_LIST_NAME.pattern})\w* *=)", re.IGNORECASE)
+_SWALLOWS = "has the indented line below it as part of its value; remove the indent"
 
 
 def find_mistakes(conf: cfg.ConfigOpts) -> list[str]:
     """Return a line for each mistake in the files that were parsed. None shows a value."""
+    return list(_mistakes(conf))
+
+
+def guest_list_slip(conf: cfg.ConfigOpts) -> str | None:
+    """Return a mistake that leaves it in doubt which guests may be touched, if there is one."""
+    return next((line for line, of_guests in _mistakes(conf).items() if of_guests), None)
+
+
+def _mistakes(conf: cfg.ConfigOpts) -> dict[str, bool]:
+    """Return each mistake, and whether it concerns the lists of guests."""
     ours = {
         group or "DEFAULT": {opt.dest: opt for opt in opts}
         for group, opts in options.own_groups()
         if group not in _COPIED_SECTIONS
     }
     ours["DEFAULT"]["transport_url"] = cfg.StrOpt("transport_url")
-    mistakes: list[str] = []
+    mistakes: dict[str, bool] = {}
     # oslo.config has no public list of what it read, and by now we may have lost the right to read.
     for sections in reversed(conf._namespace._normalized if conf._namespace else []):
         for section, assignments in sections.items():
             for name, values in assignments.items():
                 if name in ours.get(section, ()):
                     found = _misread(ours[section][name], values)
+                elif _INDENTED_LIST.search(values[-1]):
+                    found = iter([_SWALLOWS])
                 elif section == "DEFAULT" and name in conf:
                     continue  # A library has registered it.
                 else:
                     found = _ignored(section, name, ours)
-                mistakes += (f"[{section}] {name} {what}" for what in found)
-    return list(dict.fromkeys(mistakes))
+                for what in found:
+                    line = f"[{section}] {name} {what}"
+                    swallows = what == _SWALLOWS and _INDENTED_LIST.search(values[-1])
+                    mistakes[line] = bool(swallows or "[guests]" in line)
+    return mistakes
 
 
 def _misread(opt: cfg.Opt, values: Sequence[str]) -> Iterator[str]:
     if _COMMENT.search(values[-1]):
         yield "has a comment as part of its value; put the comment on its own line, unindented"
     if _INDENTED_OPTION.search(values[-1]):
-        yield "has the indented line below it as part of its value; remove the indent"
+        yield _SWALLOWS
+    elif opt in options.GUESTS and isinstance(opt.type, types.List):
+        # The name of a project or a flavor may have a space.
+        gap = r"[\s;]" if opt.dest.endswith("instances") else r"[\n;]"
+        entries = (entry.strip() for entry in values[-1].split(","))
+        if not _COMMENT.search(values[-1]) and any(re.search(gap, entry) for entry in entries):
+            yield "has entries with no comma between them; separate the entries with commas"
     if isinstance(opt.type, types.List | types.Dict) and set(values) - {values[-1], ""}:
         yield "is set more than once, and only the last counts; join the lists with commas"
 
@@ -73,6 +97,8 @@ def _ignored(section: str, name: str, ours: Mapping[str, Collection[str]]) -> It
         yield f"is ignored; use {' or '.join(f'[{home}] {name}' for home in homes)}"
     elif meant and meant in ours and (option := _closest(name, ours[meant])):
         yield f"is ignored; use [{meant}] {option}"
+    elif _LIST_NAME.match(name) and (option := _closest(name, ours["guests"])):
+        yield f"is ignored; use [guests] {option}"
     elif meant and meant != section:
         yield f"is ignored; use [{meant}]"
     elif is_ours_alone:

@@ -35,6 +35,10 @@ class TrialOptions:
         self._replaced: dict[str, Any] = {}
         self.in_force: Mapping[str, str] = {}
 
+    def own(self, name: str) -> Any:
+        """Return an option as the host's own files have it."""
+        return self._replaced.get(name, _value(self._conf, _SETTABLE[name][0], name))
+
     def set(self, typed: Mapping[str, str]) -> None:
         """Put these in place of the last ones, or raise BadInput and change nothing."""
         values = {name: _parsed(name, text) for name, text in typed.items()}

@@ -1,14 +1,18 @@
 """Reading configuration files, with every fault found at once and told in one line."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from oslo_config import cfg
+from oslo_config import cfg, iniparser
 
 from vnuioa_agent.conf import options
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.settings import Settings
+
+# As part of another option's value, such a line would be shown wherever that value is.
+_SWALLOWED_SECRET = re.compile(r"(\n|\\n)\w*(password|secret|token|_url|connection)\w* *[=:]")
 
 
 def parse(conf: cfg.ConfigOpts, args: Sequence[str], **kwargs: Any) -> None:
@@ -18,14 +22,22 @@ def parse(conf: cfg.ConfigOpts, args: Sequence[str], **kwargs: Any) -> None:
         check(conf, "DEFAULT")
     except UnicodeDecodeError as error:
         wanted = error.encoding.upper()
-        raise BadInput(f"a configuration file is not {wanted} text: {error}") from None
+        raise BadInput(f"a configuration file is not {wanted} text: {error.reason}") from None
     except cfg.ConfigFileParseError as error:
-        mark = "; save it without a byte order mark" if "\\ufeff" in str(error) else ""
-        raise BadInput(f"{error}{mark}") from None
+        raise BadInput(_without_the_line(error)) from None
     except cfg.ConfigFilesPermissionDeniedError as error:
         raise BadInput(f"{error}; run this as root") from None
     except cfg.Error as error:
         raise BadInput(str(error)) from None
+
+
+def _without_the_line(error: cfg.ConfigFileParseError) -> str:
+    """The library quotes the line that it cannot parse, which may hold a password."""
+    cause = error.__context__
+    if not isinstance(cause, iniparser.ParseError):
+        return f"{error.config_file} cannot be parsed"
+    mark = "; save it without a byte order mark" if "\ufeff" in (cause.line or "") else ""
+    return f"cannot parse {error.config_file}:{cause.lineno}: {cause.msg}{mark}"
 
 
 def agent_conf(files: Iterable[str] | None) -> cfg.ConfigOpts:
@@ -72,11 +84,19 @@ def check(group: Any, section: str) -> None:
         try:
             value = group[name]
         except (cfg.ConfigFileValueError, cfg.ConfigSourceValueError) as error:
-            cause = str(error).partition("is not valid: ")[2] or error
+            cause = str(error).partition("is not valid: ")[2] or str(error)
+            # An indented line continues the value above it, and may hold a password.
+            if "\n" in cause or "\\n" in cause:
+                cause = "the indented line below it is part of its value; remove the indent"
             raise BadInput(f"[{section}] {name} is not valid: {cause}") from None
         except cfg.NoSuchOptError:
             # Its own text would show what follows the $, which may be part of a password.
             raise BadInput(f"[{section}] {name} has a $ that names no option; write $$") from None
+        if _SWALLOWED_SECRET.search(str(value)):
+            raise BadInput(
+                f"[{section}] {name} has the indented line below it as part of its value; "
+                "remove the indent"
+            )
         if isinstance(value, cfg.ConfigOpts.GroupAttr):
             check(value, name)
         elif isinstance(value, float) and not math.isfinite(value):

@@ -1,5 +1,6 @@
 """Reading the daemon's configuration files again."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,9 @@ from oslo_config import cfg
 from oslo_log import log
 
 from vnuioa_agent.conf import load, options
-from vnuioa_agent.conf._mistakes import find_mistakes
+from vnuioa_agent.conf._mistakes import find_mistakes, guest_list_slip
+
+_FAILED = "the last reload failed, and may have been meant to change the mode or [guests]"
 
 
 class Change(NamedTuple):
@@ -36,14 +39,15 @@ class Files:
     def __init__(self, conf: cfg.ConfigOpts, args: Sequence[str]) -> None:
         self._args = args
         self._in_force = _values(conf)
-        self._last_read = conf
+        self._last_read, self._taken = conf, True
 
     def changes(self) -> list[Change]:
         """Return what differs from the options in force, or raise BadInput and change nothing."""
-        conf = daemon_conf()
+        conf = self._last_read = daemon_conf()
+        self._taken = False
         load.parse(conf, self._args, project="vnuioa")
         load.settings(conf, live=True)
-        self._last_read = conf
+        self._taken = True
         changed = {key: new for key, new in _values(conf).items() if new != self._in_force[key]}
         self._in_force.update((key, new) for key, new in changed.items() if key.mutable)
         return [key._replace(value=new) if key.mutable else key for key, new in changed.items()]
@@ -51,6 +55,18 @@ class Files:
     def mistakes(self) -> list[str]:
         """Return the lines that do not do what was meant, as of the last call of `changes`."""
         return find_mistakes(self._last_read)
+
+    def doubt(self) -> str | None:
+        """Return why the guests that may be touched are in doubt, as of that call too.
+
+        A reload that failed may have been meant to stop the agent, or to keep a guest out.
+        """
+        conf, same = self._last_read, False
+        with contextlib.suppress(cfg.Error):
+            in_force = {(key.group, key.name): value for key, value in self._in_force.items()}
+            same = bool(conf.config_file or conf.config_dir) and conf.mode == in_force[None, "mode"]
+            same = same and all(conf.guests[n] == in_force["guests", n] for n in conf.guests)
+        return guest_list_slip(conf) if same or self._taken else _FAILED
 
 
 def _values(conf: cfg.ConfigOpts) -> dict[Change, Any]:

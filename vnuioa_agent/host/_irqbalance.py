@@ -11,8 +11,9 @@ from vnuioa_agent.model.errors import Refused, one_line
 from vnuioa_agent.model.idlist import ids_in_mask
 
 # It reads no more of a command than this, and sleeps for ten seconds after each change.
-_MAX_COMMAND, _TIMEOUT_S = 499, 25
+_MAX_COMMAND, _TIMEOUT_S = 498, 25
 _BAN = "settings ban irqs "
+_BANS_BY_RULE = re.compile(r"\0(--banm|--pol|-[dfjo]*[lm])")
 
 
 class Bans(NamedTuple):
@@ -40,6 +41,16 @@ def read_bans(root: Path, pid: int) -> Bans:
     if not (mask := re.search(r"BANNED ([0-9a-f,]+)", answer)):
         raise Refused("irqbalance does not tell its settings")
     return Bans(frozenset(map(int, re.findall(r"IRQ (\d+)", answer))), ids_in_mask(mask[1]))
+
+
+def read_balanced(root: Path, pid: int) -> frozenset[int] | None:
+    """Return the interrupts that it places, if a module's ban or a script may keep some from it.
+
+    Its list of bans leaves those out.
+    """
+    if not _BANS_BY_RULE.search(read_optional(root / f"proc/{pid}/cmdline") or ""):
+        return None
+    return frozenset(map(int, re.findall(r"IRQ (\d+)", _ask(root, pid, "stats"))))
 
 
 def can_ban(interrupts: Collection[int]) -> bool:
@@ -72,7 +83,8 @@ def _ask(root: Path, pid: int, command: str) -> str:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(_TIMEOUT_S)
             connection.connect(str(root / f"run/irqbalance/irqbalance{pid}.sock"))
-            connection.sendall(command.encode())
+            # Without an end mark, release 1.8 reads on past the command.
+            connection.sendall(command.encode() + b"\0")
             with connection.makefile(errors="replace") as answer:
                 return answer.read()
     except OSError as error:

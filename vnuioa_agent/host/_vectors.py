@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from vnuioa_agent.host.files import read_ids
+from vnuioa_agent.host.files import read_ids, read_optional
 from vnuioa_agent.model.topology import Topology
+
+# In an Intel IOMMU's capability register.
+_POSTING_BIT = 59
 
 
 class Vectors(NamedTuple):
@@ -32,8 +35,21 @@ def nic_vectors(root: Path, name: str) -> Vectors:
 
 
 def function_vectors(root: Path, address: str) -> Vectors:
-    """Read those of a device that is passed through. It has none until its guest enables them."""
-    return _read(root, root / "sys/bus/pci/devices" / address)
+    """Read those of a device that is passed through. It has none until its guest enables them.
+
+    Nor has it any that count if the IOMMU posts them straight to a vCPU, whatever their affinity.
+    """
+    device = root / "sys/bus/pci/devices" / address
+    return Vectors(address, {}) if _is_posted(root, device) else _read(root, device)
+
+
+def _is_posted(root: Path, device: Path) -> bool:
+    def is_on(module: str, parameter: str) -> bool:
+        return read_optional(root / f"sys/module/{module}/parameters/{parameter}") in ("Y", "1")
+
+    capabilities = int(read_optional(device / "iommu/intel-iommu/cap") or "0", 16)
+    on_intel = bool(capabilities >> _POSTING_BIT & 1) and is_on("kvm_intel", "enable_apicv")
+    return on_intel or ((device / "iommu/amd-iommu").exists() and is_on("kvm_amd", "avic"))
 
 
 def _read(root: Path, device: Path) -> Vectors:

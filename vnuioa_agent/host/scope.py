@@ -1,11 +1,12 @@
 """The operator's lists of guests to leave alone, or to manage alone."""
 
 import dataclasses
+import functools
 import re
-import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from vnuioa_agent.host.domain import Domain
+from vnuioa_agent.model._managed import Managed, normalized
 from vnuioa_agent.model._python import Self
 from vnuioa_agent.model.snapshot import Kind
 
@@ -38,6 +39,15 @@ class Selection:
             or self.flavors & _keys(domain.flavor)
         )
 
+    def may_mean(self, domain: Domain) -> bool:
+        """Return whether an entry names a guest in any way, or would but for a missing comma."""
+        names = (domain.uuid, domain.name, domain.display_name, *domain.project, *domain.flavor)
+        return not self._loosely.isdisjoint(_keys(names))
+
+    @functools.cached_property
+    def _loosely(self) -> frozenset[str]:
+        return _with_words(self.instances | self.projects | self.flavors)
+
 
 @dataclasses.dataclass
 class Scope:
@@ -56,6 +66,10 @@ class Scope:
             return dataclasses.replace(domain, kind=Kind.FOREIGN)
         return domain
 
+    def reported(self) -> Managed:
+        """Return the lists as the scheduler reads them."""
+        return _reported(self.include, self.exclude, self.without_extra_specs)
+
     def awaits_choice(self, domain: Domain) -> bool:
         """Return whether a guest is left alone only because its flavor might opt it out."""
         undecided = domain.lacks_extra_specs and not self.without_extra_specs
@@ -64,7 +78,7 @@ class Scope:
     def is_listed_out(self, domain: Domain) -> bool:
         """Return whether the lists opt a guest out, whatever its kind."""
         left_out = self.include and domain not in self.include
-        return bool(left_out or (self.exclude and domain in self.exclude))
+        return bool(left_out or (self.exclude and self.exclude.may_mean(domain)))
 
     def unmatched(self, domains: Sequence[Domain]) -> list[str]:
         """Return lines that name each entry that matches none of these guests."""
@@ -92,11 +106,25 @@ class Scope:
         return lines
 
 
+@functools.lru_cache(maxsize=1)
+def _reported(include: Selection, exclude: Selection, without_extra_specs: bool) -> Managed:
+    kinds = ("instances", "projects", "flavors")
+    lists = ({kind: getattr(selection, kind) for kind in kinds} for selection in (include, exclude))
+    included, excluded = lists
+    return Managed.of(
+        included, {k: _with_words(v) for k, v in excluded.items()}, without_extra_specs
+    )
+
+
+def _with_words(entries: frozenset[str]) -> frozenset[str]:
+    return entries | _keys(word for entry in entries for word in entry.split())
+
+
 def _likely_causes(
     key: str, verb: str, what: str, present: Mapping[str, frozenset[str]], shown: Mapping[str, str]
 ) -> Iterator[str]:
     if what == "instances" and key in shown:
-        yield f" (the name that Nova shows does not count; give its UUID, {shown[key]})"
+        yield f" (its owner can change the name that Nova shows; give its UUID, {shown[key]})"
     for other in present:
         if key in present[other]:
             yield f" (it belongs in {verb}_{other})"
@@ -105,12 +133,4 @@ def _likely_causes(
 
 
 def _keys(names: Iterable[str]) -> frozenset[str]:
-    return frozenset(_key(name.strip("'\" ")) for name in names) - {""}
-
-
-def _key(name: str) -> str:
-    """A UUID is written in either case, and by Keystone without hyphens."""
-    try:
-        return uuid.UUID(name).hex
-    except ValueError:
-        return name.casefold()
+    return frozenset(map(normalized, names)) - {""}

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from vnuioa_agent.model._claim import Claimed
+from vnuioa_agent.model._managed import Managed
 from vnuioa_agent.model.report import Report, ReportedNic
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import NodeState, mean_load
@@ -42,6 +43,7 @@ class Candidate(NamedTuple):
     packs: bool | None = None
     vgpu_nodes: tuple[int, ...] = ()
     cache_room: int | None = None
+    managed: Managed = Managed()
 
     def free_share(self, claimed: Iterable[Claimed]) -> float:
         """Return the least share of a cell's RAM that is free on its node.
@@ -76,6 +78,7 @@ class CandidateFactory:
             packs=report.packs_cells,
             vgpu_nodes=report.vgpu_nodes,
             cache_room=report.cache_room,
+            managed=report.managed,
         )
 
     def _shape(self, report: Report) -> Shape:

@@ -38,6 +38,7 @@ class Shortfall(StrEnum):
     STALE = "a stale report, or a clock that is off"
     NO_NIC = "no known NIC"
     NOT_ENFORCING = "no enforcing agent"
+    NOT_MANAGED = "an agent that would leave this guest alone"
     NO_ROOM = "no room on the best nodes"
     TOO_WIDE = "nodes too small for this guest"
     FAR_CELL = "a claim that would pick a node away from the NIC"
@@ -85,7 +86,7 @@ class Forecaster:
         self._has_one_node = len(shape.nodes) == 1
         self._lacks_nic = guest.io_intensive and not (self._devices or self._has_one_node)
 
-    def floating(self, host: Candidate, unreported_vcpus: int) -> Forecast:
+    def floating(self, host: Candidate, unreported_vcpus: int, managed: bool = True) -> Forecast:
         """Score the nodes that the agent would give the guest.
 
         Guests that the report does not cover yet are taken to be like this one, and to come first.
@@ -99,6 +100,8 @@ class Forecaster:
             return _NO_NIC
         if not host.enforcing:
             return _NOT_ENFORCING
+        if not managed:
+            return _NOT_MANAGED
         spare, ahead = host.spare, unreported_vcpus / self._guest.vcpus
         for needs, forecast, scarcity_cost in self._places:
             room = 1e9  # In guests like this one. This loop is the scheduler's hot path.
@@ -213,6 +216,7 @@ class Forecaster:
 
 
 _NOT_ENFORCING = Forecast(None, Shortfall.NOT_ENFORCING)
+_NOT_MANAGED = Forecast(None, Shortfall.NOT_MANAGED)
 _NO_NIC = Forecast(None, Shortfall.NO_NIC)
 
 # A cloud has few shapes and few flavors, so nearly every request finds its own here.

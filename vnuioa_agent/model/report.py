@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 
 from vnuioa_agent.model._fixable import Fixable
+from vnuioa_agent.model._managed import Managed
 from vnuioa_agent.model.affinity import Locality
 from vnuioa_agent.model.snapshot import NodeState
 from vnuioa_agent.model.topology import Latency
@@ -91,6 +92,7 @@ class Report:
     packs_cells: bool | None = None
     vgpu_nodes: tuple[int, ...] = ()
     cache_room: int | None = None
+    managed: Managed = dataclasses.field(default_factory=Managed)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

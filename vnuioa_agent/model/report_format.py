@@ -4,11 +4,13 @@ docs/reference/report.md has the table.
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from vnuioa_agent.model._fixable import Fixable
+from vnuioa_agent.model._managed import Managed
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.report import GuestSummary, Report, ReportedNic
 from vnuioa_agent.model.snapshot import NodeState
@@ -59,6 +61,8 @@ def encode(report: Report) -> dict[str, int]:
         values["GUEST_CPUS"] = fixable.all_cpus * _PER_MILLE
         values["FIXABLE_GUESTS"] = fixable.guests or None
         values["FIXABLE_CPUS"] = fixable.cpus * _PER_MILLE or None
+    for name, keys in ("INCLUDE", report.managed.include), ("EXCLUDE", report.managed.exclude):
+        values.update((f"{name}{slot}", key) for slot, key in enumerate(sorted(keys)))
     for slot, n in enumerate(kept):
         node = report.nodes[n]
         values[f"N{slot}_ID"] = n
@@ -136,6 +140,7 @@ def _decode(values: Mapping[str, int]) -> Report:
         packs_cells=bool(values["PACKS_CELLS"]) if "PACKS_CELLS" in values else None,
         vgpu_nodes=tuple(n for slot, n in enumerate(ids) if values.get(f"N{slot}_VGPU")),
         cache_room=values.get("CACHE_ROOM"),
+        managed=Managed(_keys(values, "INCLUDE"), _keys(values, "EXCLUDE")),
         in_trial=bool(values.get("TRIAL")),
         fixable=_fixable(values) if "GUEST_CPUS" in values else None,
         paused=bool(values.get("PAUSED")),
@@ -144,6 +149,11 @@ def _decode(values: Mapping[str, int]) -> Report:
             **{name: values[name.upper()] / _PER_MILLE for name in means if name.upper() in values}
         ),
     )
+
+
+def _keys(values: Mapping[str, int], name: str) -> frozenset[int]:
+    names = (f"{name}{slot}" for slot in itertools.count())
+    return frozenset(values[name] for name in itertools.takewhile(values.__contains__, names))
 
 
 def _node(values: Mapping[str, int], slot: int) -> NodeState:

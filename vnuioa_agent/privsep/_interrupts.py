@@ -9,6 +9,7 @@ import errno
 import fcntl
 import json
 import os
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +22,8 @@ from vnuioa_agent.model.errors import Refused, one_line
 from vnuioa_agent.model.idlist import format_ids, ids_in_mask
 
 _JOURNAL, _FORMAT = "run/vnuioa-interrupts", 1
+# irqbalance has found and placed a new vector by then, unless it may not.
+_FOUND_WITHIN_S = 60
 _NETWORK_CLASS = "0x02"
 _READ_ONLY = "the agent may not write there; give its unit the drop-in etc/steer-interrupts.conf"
 
@@ -40,6 +43,7 @@ class InterruptControl:
 
     def __init__(self, root: Path, protected: Protected) -> None:
         self._root, self._protected, self._journal = root, protected, root / _JOURNAL
+        self._unlisted_since: dict[int, float] = {}
 
     def steered(self) -> list[int]:
         """Return the vectors that are in the journal."""
@@ -55,7 +59,7 @@ class InterruptControl:
             return {}
         with self._locked():
             balancer, refused = _irqbalance.listening_pid(self._root), {}
-            known = {number: self._read(number) for number in self.steered()}
+            known = {n: entry for n in self.steered() if (entry := self._read(n))}
             for number, entry in known.items():
                 if not self._is_as_written(number, entry) and entry.balancer == balancer:
                     refused[number] = "something else has moved it"
@@ -78,12 +82,22 @@ class InterruptControl:
         if balancer is None and _irqbalance.is_running(self._root):
             raise Refused("irqbalance runs, but has no socket to take our request")
         bans = _irqbalance.read_bans(self._root, balancer) if balancer else _irqbalance.Bans()
-        allowed, refused, entries = self._allowed_cpus() - bans.cpus, {}, dict[int, _Steered]()
+        allowed, refused, entries = self.allowed_cpus() - bans.cpus, {}, dict[int, _Steered]()
+        balanced = _irqbalance.read_balanced(self._root, balancer) if balancer else None
         for number, (device, cpus) in sorted(due.items()):
+            unlisted = not (balanced is None or number in balanced or number in bans.interrupts)
+            if not unlisted:
+                self._unlisted_since.pop(number, None)
+            elif (
+                time.monotonic()
+                < self._unlisted_since.setdefault(number, time.monotonic()) + _FOUND_WITHIN_S
+            ):
+                continue
             if (earlier := known.get(number)) and self._is_as_written(number, earlier):
                 self._set(number, earlier.own)
             try:
-                if number in bans.interrupts and not (earlier and earlier.balancer == balancer):
+                is_ours = earlier and earlier.balancer == balancer
+                if unlisted or (number in bans.interrupts and not is_ours):
                     raise Refused("irqbalance has been told to leave it to someone else")
                 if balancer and not _irqbalance.can_ban({*bans.interrupts, *entries, number}):
                     raise Refused("irqbalance cannot be told to leave any more alone")
@@ -137,8 +151,11 @@ class InterruptControl:
             raise Refused(_READ_ONLY if error.errno == errno.EROFS else one_line(error)) from None
         return own
 
-    def _allowed_cpus(self) -> frozenset[int]:
-        """The kernel's default for interrupts leaves out what tuned or `irqaffinity=` isolates."""
+    def allowed_cpus(self) -> frozenset[int]:
+        """Return the CPUs that may take interrupts: none that is dedicated, pinned or isolated.
+
+        The kernel's default for interrupts leaves out what tuned or `irqaffinity=` isolates.
+        """
         cpus, protected = self._root / "sys/devices/system/cpu", self._protected
         allowed = (read_ids(cpus / "online") or frozenset()) - protected.nova().cpus.dedicated
         if default := read_optional(self._root / "proc/irq/default_smp_affinity"):
@@ -158,9 +175,15 @@ class InterruptControl:
     def _set(self, number: int, cpus: Iterable[int]) -> None:
         self._mask(number).write_text(format_ids(cpus))
 
-    def _read(self, number: int) -> _Steered:
-        fields = json.loads((self._journal / f"{number}.json").read_text())
-        return _Steered(*(fields[name] for name in _Steered._fields))
+    def _read(self, number: int) -> _Steered | None:
+        """A damaged entry is dropped, so that it cannot keep the others from being restored."""
+        path = self._journal / f"{number}.json"
+        try:
+            fields = json.loads(path.read_bytes())
+            return _Steered(*(fields[name] for name in _Steered._fields))
+        except (ValueError, LookupError, TypeError):
+            path.unlink()
+            return None
 
     def _write(self, number: int, entry: _Steered) -> None:
         unfinished = self._journal / "unfinished"

@@ -11,8 +11,8 @@ from oslo_privsep import capabilities
 LOG = logging.getLogger(__name__)
 
 
-def become(user: str, state_directory: Path, socket_path: Path) -> None:
-    """Hand an account the state directory and its group the socket, and go on as that account."""
+def become(user: str, state_directory: Path, socket_path: Path, *own: Path) -> None:
+    """Hand an account the state directory and `own`, and its group the socket. Then become it."""
     try:
         account = pwd.getpwnam(user)
     except KeyError:
@@ -23,6 +23,8 @@ def become(user: str, state_directory: Path, socket_path: Path) -> None:
         )
     else:
         os.chown(socket_path, -1, account.pw_gid)
+        for path in own:
+            os.chown(path, account.pw_uid, account.pw_gid)
         # On a full disk the agent must still start, to release guests.
         with contextlib.suppress(OSError):
             state_directory.mkdir(parents=True, exist_ok=True)

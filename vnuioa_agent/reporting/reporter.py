@@ -21,7 +21,15 @@ _JITTER = 0.25
 _FIRST_RETRY_S = 5
 # Any change in these is news.
 _exact = operator.attrgetter(
-    "enforcing", "paused", "paused_until", "in_trial", "vcpus", "nics", "packs_cells", "cache_room"
+    "enforcing",
+    "paused",
+    "paused_until",
+    "in_trial",
+    "vcpus",
+    "nics",
+    "packs_cells",
+    "cache_room",
+    "managed",
 )
 
 

@@ -127,6 +127,7 @@ class Agent:
             view,
             pause=pause.as_json() if pause else None,
             agent=enforcer.gate.state(),
+            why_observing=enforcer.gate.why_observing,
             overloaded=self._overloads.nodes,
             failing=failing,
             guests=display.guest_states(decided, records, waited_s),
@@ -273,6 +274,7 @@ class Agent:
             packs_cells=sample.nova.packs_cells,
             vgpu_nodes=sample.traffic.wiring.vgpu_nodes,
             in_trial=self.fleet_trial is not None,
+            managed=self.enforcer.context.machine.scope.reported(),
             paused=pause is not None,
             paused_until=pause.until if pause else None,
         )

@@ -1,16 +1,19 @@
-"""A pause's reason and end, in the file whose presence is the pause."""
+"""The operators' pauses, in the file whose presence is a pause."""
 
 import contextlib
 import dataclasses
 import json
+import math
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from vnuioa_agent.model._spans import utc_text
+from vnuioa_agent.model.errors import one_line
 
 _FORMAT = 1
-_MAX_BYTES = 1 << 14
+_MAX_BYTES = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,10 +22,12 @@ class Pause:
 
     reason: str = ""
     until: int | None = None
+    by: str = ""
 
-    def outlasts(self, until: float | None) -> bool:
-        """Return whether it goes on after that time."""
-        return until is not None and (self.until is None or self.until > until)
+    @property
+    def end(self) -> float:
+        """When it ends by itself."""
+        return math.inf if self.until is None else self.until
 
     def as_json(self) -> dict[str, str]:
         """Return those of its reason and its end that it has."""
@@ -31,31 +36,45 @@ class Pause:
             fields["until"] = utc_text(self.until)
         return fields
 
+    def __str__(self) -> str:
+        reason = repr(one_line(self.reason)) if self.reason else "no reason"
+        by = f" from {one_line(self.by)}" if self.by else ""
+        return reason + by + ("" if self.until is None else f" until {utc_text(self.until)}")
 
-def read_pause(path: Path) -> Pause | None:
-    """Return the pause on file, ended or not. A file that we cannot read is one with no end."""
+
+def combined(pauses: Sequence[Pause]) -> Pause:
+    """Return what some pauses amount to: the last end, and all the reasons."""
+    reasons = dict.fromkeys(pause.reason for pause in pauses if pause.reason)
+    return Pause("; ".join(reasons), max(pauses, key=lambda pause: pause.end).until)
+
+
+def read_pauses(path: Path) -> list[Pause]:
+    """Return the pauses on file, ended or not. A file that we cannot read is one with no end."""
     try:
         # Root reads here in the daemon's directory, so it must not follow a link.
         with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             document = json.loads(file.read(_MAX_BYTES))
-        pause = Pause(str(document["reason"]), document["until"])
-        pause.as_json()
-        return pause if document["format"] == _FORMAT else Pause()
+        listed = document.get("pauses") or [document]
+        pauses = [Pause(str(p["reason"]), p["until"], str(p.get("by", ""))) for p in listed]
+        for pause in pauses:
+            pause.as_json()
+        return pauses if document["format"] == _FORMAT else [Pause()]
     except FileNotFoundError:
-        return None
-    except (OSError, ValueError, LookupError, TypeError, OverflowError):
-        return Pause() if path.exists() else None
+        return []
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, OverflowError):
+        return [Pause()] if path.exists() else []
 
 
-def write_pause(path: Path, pause: Pause) -> None:
-    """Put a pause on file. A full disk keeps only the reason and the end from being written."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def write_pauses(path: Path, pauses: Sequence[Pause]) -> None:
+    """Put pauses on file. On a full disk they become one pause, with no reason and no end."""
+    whole = combined(pauses)
+    document = {"format": _FORMAT, "reason": whole.reason, "until": whole.until}
+    text = json.dumps({**document, "pauses": list(map(dataclasses.asdict, pauses))})
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".pause-")
     try:
         os.fchmod(descriptor, 0o644)
         with contextlib.suppress(OSError):
-            document = {"format": _FORMAT, **dataclasses.asdict(pause)}
-            os.write(descriptor, json.dumps(document).encode())
+            os.write(descriptor, text.encode())
         Path(name).replace(path)
     finally:
         os.close(descriptor)

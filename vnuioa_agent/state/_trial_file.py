@@ -17,10 +17,15 @@ _FORMAT = 1
 
 
 class Part(NamedTuple):
-    """A trial, and this host's arm of it."""
+    """A trial, this host's arm of it, and the mode that the host's own files had last.
+
+    It is `overruled` if the operator has changed that mode to observe while the arm enforced.
+    """
 
     trial: FleetTrial
     arm: str
+    own_mode: str | None = None
+    overruled: bool = False
 
 
 def load_part(path: Path) -> Part | None:
@@ -29,7 +34,8 @@ def load_part(path: Path) -> Part | None:
         document = json.loads(path.read_bytes())
         if document["format"] != _FORMAT or document["arm"] not in ARMS:
             raise BadInput(f"its format is not {_FORMAT}, or it names no arm")
-        return Part(FleetTrial.from_json(document["trial"]), document["arm"])
+        trial, overruled = FleetTrial.from_json(document["trial"]), bool(document.get("overruled"))
+        return Part(trial, document["arm"], document.get("own_mode"), overruled)
     except FileNotFoundError:
         return None
     except (OSError, ValueError, LookupError, TypeError, BadInput) as error:
@@ -42,9 +48,8 @@ def save_part(path: Path, part: Part) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(".partial")
     with partial.open("w") as file:
-        json.dump(
-            {"format": _FORMAT, "arm": part.arm, "trial": dataclasses.asdict(part.trial)}, file
-        )
+        trial = dataclasses.asdict(part.trial)
+        json.dump({"format": _FORMAT, **part._asdict(), "trial": trial}, file)
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)

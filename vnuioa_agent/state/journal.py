@@ -5,9 +5,9 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.model._record import Record, State
@@ -24,6 +24,8 @@ from vnuioa_agent.state._timeline.schema import KEPT_S
 from vnuioa_agent.state.entry import Entry
 
 LOG = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
 
 FORMAT = 2
 # So many of the latest entries are kept. Moves and boots stay for as long as the timeline, too.
@@ -172,6 +174,13 @@ class Journal:
                 db.execute(f"PRAGMA user_version = {FORMAT}")
         return not self._outage.ongoing
 
+    def create(self) -> None:
+        """Make the file if there is none. It also shows that this machine has had an agent."""
+        if not self._path.exists():
+            with contextlib.suppress(Unavailable), self._writing():
+                pass
+            self.close()
+
     def close(self) -> None:
         """Let go of the file. A later write opens it again."""
         with self._lock:
@@ -295,15 +304,25 @@ class Journal:
 
 def read_entries(path: Path) -> list[Entry]:
     """Return a journal's entries, oldest first. This changes nothing, even of a damaged one."""
+    query = f"SELECT {_COLUMNS} FROM actions ORDER BY id"
+    return _read_rows(path, query, _entry)
+
+
+def read_leased(path: Path) -> set[str]:
+    """Return the UUIDs of the guests that a journal has as confined."""
+    records = _read_rows(path, "SELECT record FROM records", lambda r: _record_format.loads(*r))
+    return {record.uuid for record in records if record.lease}
+
+
+def _read_rows(path: Path, query: str, read: Callable[[Any], _T]) -> list[_T]:
     if not path.exists():
         return []
     try:
-        with contextlib.closing(
-            sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
-        ) as db:
+        uri = f"{path.absolute().as_uri()}?mode=ro"
+        with contextlib.closing(sqlite3.connect(uri, uri=True)) as db:
             if (version := _version(db)) > FORMAT:
                 raise BadInput(f"{path} has format {version}; read it with a later release")
-            return list(map(_entry, db.execute(f"SELECT {_COLUMNS} FROM actions ORDER BY id")))
+            return list(map(read, db.execute(query))) if version else []
     except (sqlite3.Error, ValueError) as error:
         raise Unavailable(f"cannot read {path}: {error}; run 'vnuioa doctor' as root") from None
 

@@ -1,15 +1,22 @@
 """One agent on a host: two would undo each other's moves."""
 
 import fcntl
+import functools
 import os
 from pathlib import Path
 
 from vnuioa_agent.model.errors import Error
 
 
+def lock_path(root: Path) -> Path:
+    """Return the lock's file, which stays after its agent has ended."""
+    return root / "run/vnuioa/agent.lock"
+
+
+@functools.cache
 def lock_host(root: Path) -> None:
     """Hold the lock until this process and its helper have ended, however they end."""
-    path = root / "run/vnuioa/agent.lock"
+    path = lock_path(root)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)

@@ -4,11 +4,15 @@ They need neither the daemon nor the journal, and so work when either is in trou
 """
 
 import contextlib
+import fcntl
 import math
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from vnuioa_agent.clock import Clock
-from vnuioa_agent.state._pause import Pause, read_pause, write_pause
+from vnuioa_agent.model.errors import Refused
+from vnuioa_agent.state._pause import Pause, combined, read_pauses, write_pauses
 
 # Long enough to look into a problem. The lists in `[guests]` keep a guest out for good.
 RELEASE_LASTS_S = 3600
@@ -21,24 +25,61 @@ class Switches:
 
     def __init__(self, directory: Path, clock: Clock) -> None:
         self._directory = directory
+        self._file = directory / "paused"
         self._clock = clock
 
-    def pause(self, reason: str = "", seconds: float | None = None) -> None:
-        """Stop moves for so long, or until `resume`. A longer pause that is in force stays."""
-        until = None if seconds is None else math.ceil(self._clock.epoch_s() + seconds)
-        earlier = self.pause_in_force()
-        if earlier is None or not earlier.outlasts(until):
-            reason = reason or (earlier.reason if earlier else "")
-            write_pause(self._directory / "paused", Pause(reason, until))
+    def pause(self, reason: str = "", seconds: float | None = None, by: str = "") -> None:
+        """Stop moves for so long, or until `resume`. Other pauses stay beside this one."""
+        now = self._clock.epoch_s()
+        pause = Pause(reason, None if seconds is None else math.ceil(now + seconds), by)
+        with self._locked():
+            earlier = read_pauses(self._file) if self.paused() else []
+            kept = [p for p in earlier if p.end > now or p.by != by]
+            repeats = [
+                p for p in kept if (p.by, p.reason, not p.until) == (by, reason, not seconds)
+            ]
+            longest = max([*repeats, pause], key=lambda p: p.end)
+            write_pauses(self._file, [*(p for p in kept if p not in repeats), longest])
+
+    def resume(self, reason: str | None = None, everyones: bool = False, by: str = "") -> None:
+        """End all pauses, those with a reason, or else the only one that can be meant.
+
+        That is the caller's own or, if it has made none, the only one in force. One that has ended
+        stays on file beside the others, so that a late or repeated `resume` ends none of those.
+        """
+        with self._locked():
+            now, pauses = self._clock.epoch_s(), read_pauses(self._file)
+            if everyones:
+                left = []
+            elif reason is not None:
+                left = [pause for pause in pauses if pause.reason != reason]
+            else:
+                meant = [pause for pause in pauses if pause.by == by] or self.pauses()
+                if len(meant) > 1 and any(pause.end > now for pause in meant):
+                    raise Refused(
+                        f"still paused, as it could mean {' or '.join(map(str, meant))}; "
+                        "choose one with --reason, or end them all with --all"
+                    )
+                left = [*(pause for pause in pauses if pause not in meant), Pause("", 1, by)]
+            if any(pause.end > now for pause in left):
+                write_pauses(self._file, left)
+                return
+            # Whoever released a guest may not be the one whose pause this was.
+            released = self._directory.glob("released-*") if reason is None else ()
+            for path in (self._file, *released):
+                path.unlink(missing_ok=True)
 
     def paused(self) -> bool:
         """Return whether moves are stopped."""
-        return self.pause_in_force() is not None
+        return bool(self.pauses())
+
+    def pauses(self) -> list[Pause]:
+        """Return the pauses that are in force."""
+        return [pause for pause in read_pauses(self._file) if pause.end > self._clock.epoch_s()]
 
     def pause_in_force(self) -> Pause | None:
-        """Return the pause, unless there is none or it has ended."""
-        pause = read_pause(self._directory / "paused")
-        return pause if pause and pause.outlasts(self._clock.epoch_s()) else None
+        """Return what those amount to, if there is any."""
+        return combined(pauses) if (pauses := self.pauses()) else None
 
     def keep_out(self, uuid: str) -> None:
         """Keep the agent from confining a released guest again for a while."""
@@ -60,7 +101,13 @@ class Switches:
         uuids = (p.name.removeprefix("released-") for p in self._directory.glob("released-*"))
         return sorted(uuid for uuid in uuids if uuid != _INTERRUPTS and self.is_kept_out(uuid))
 
-    def resume(self) -> None:
-        """End a pause, and hand back the released guests."""
-        for path in (self._directory / "paused", *self._directory.glob("released-*")):
-            path.unlink(missing_ok=True)
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        """The daemon and a command may both be changing the pauses."""
+        self._directory.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self._directory, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)

@@ -102,12 +102,18 @@ class DaemonTest(DaemonTestCase):
         self.wait_for(lambda: "release done: it waits for a CPU" in self.log.read_text())
         self.assertEqual([], self.lease(guest))
 
+    def test_an_agent_that_cannot_start_releases_the_guests_of_the_last(self):
+        guest = self.moved_guest()
+        self.agent.enforcer.journal.close()
+        self.launch(self.conf("[oslo_messaging_notifications]\ndriver = none\n", "enforce"))
+        self.assertEqual((1, []), (self.daemon.wait(120), self.lease(guest)))
+
     def reload(self, conf, more, line):
         conf.write_text(f"{conf.read_text()}\n{more}\n")
         self.daemon.send_signal(signal.SIGHUP)
         self.wait_for(lambda: line in self.log.read_text())
 
-    def test_sighup_reloads_the_mutable_options_and_a_mistake_changes_none(self):
+    def test_sighup_reloads_the_mutable_options_and_after_a_mistake_it_may_only_observe(self):
         guest, conf = self.boot(0), self.conf("[DEFAULT]\nsample_interval = 0.1\n")
         self.tree.write(f"sys/fs/cgroup/{guest.cgroup}/cpuset.cpus", "0-3")
         self.launch(conf)
@@ -121,9 +127,13 @@ class DaemonTest(DaemonTestCase):
         )
         self.wait_for(lambda: status()["agent"] == "enforcing")
         sound = conf.read_text()
-        self.reload(conf, "mode = observe\n[scoring]\nfill_limit = 0.9", "Keeping the options")
-        conf.write_text(sound)
+        self.reload(conf, "[scoring]\nfill_limit = 0.9", "Keeping the options")
         self.assertEqual("enforcing", status()["agent"])
+        self.reload(conf, "[DEFAULT]\nmode = observe", "Only observing: the last reload failed")
+        self.assertEqual("observing", status()["agent"])
+        conf.write_text(sound)
+        self.daemon.send_signal(signal.SIGHUP)
+        self.wait_for(lambda: status()["agent"] == "enforcing")
         self.assertIn("[DEFAULT] sample_interval has changed, which needs", self.log.read_text())
         self.wait_for(lambda: self.lease(guest) == [0])
         self.reload(conf, "[guests]\nexclude_instances = guest", "released, as it is opted out")
@@ -296,9 +306,9 @@ class NothingRunningTest(ProgramTestCase):
             ("probe", "start libvirtd"),
             ("fleet", "--os-cloud"),
             ("prune", "--os-cloud"),
-            ("pause --all-hosts", "--os-cloud"),
+            ("pause --all-hosts", "transport_url"),
             ("status --host compute-1", "transport_url"),
-            ("release web", "vnuioa status"),
+            *((line, "no agent and no guest") for line in ("pause", "resume", "release --all")),
         ):
             with self.subTest(line), mock.patch.dict(os.environ, clean, clear=True):
                 self.assert_refused(self.vnuioa(*line.split(), "--config-file", conf), words)

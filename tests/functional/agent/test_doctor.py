@@ -124,7 +124,7 @@ class DoctorTest(ProgramTestCase):
             ("run/libvirt/qemu/guest.xml", None, 2, "libvirt", "mount"),
         ):
             file = self.tree.root / path
-            before = file.read_text() if file.exists() else None
+            before = file.read_bytes() if file.exists() else None
             file.unlink(missing_ok=True)
             if content is not None:
                 self.tree.write(path, content)
@@ -132,7 +132,7 @@ class DoctorTest(ProgramTestCase):
                 self.assert_finds(code, name, words)
             file.unlink(missing_ok=True)
             if before is not None:
-                file.write_text(before)
+                file.write_bytes(before)
 
     def test_each_fault_of_the_options_is_named_with_its_fix(self):
         for more, code, name, words in (

@@ -2,6 +2,8 @@
 
 import errno
 import json
+import os
+import subprocess
 from unittest import mock
 
 from tests import support
@@ -44,11 +46,44 @@ class PauseTest(SimulatedTestCase):
     def test_a_later_pause_lengthens_it_but_never_shortens_it(self):
         self.start()
         first = self.document("pause", "--for", "2h", "--reason", "incident")
-        self.assertEqual(first, self.document("pause", "--for", "1h", "--reason", "patching"))
+        second = self.document("pause", "--for", "1h", "--reason", "patching")
+        self.assertEqual(
+            (first["until"], "incident; patching"), (second["until"], second["reason"])
+        )
         self.assertLess(first["until"], self.document("pause", "--for", "1d")["until"])
-        endless = {"paused": True, "reason": "incident"}
-        self.assertEqual(endless, self.document("pause"))
-        self.assertEqual(endless, self.document("pause", "--until", "18:00"))
+        self.assertNotIn("until", self.document("pause"))
+        self.assertNotIn("until", self.document("pause", "--until", "18:00"))
+
+    def by(self, user, *args):
+        with mock.patch.dict(os.environ, SUDO_USER=user):
+            return self.command(*args)
+
+    def test_the_end_of_maintenance_does_not_end_an_emergency_stop(self):
+        stop, maintenance = ("ann", "pause"), ("bo", "pause", "--for", "1h", "--reason", "patching")
+        self.start()
+        for order in (stop, maintenance), (maintenance, stop):
+            for command in order:
+                self.by(*command)
+            for _ in range(2):
+                self.assertIn("Still paused, by ann@", self.by("bo", "resume")[1])
+            self.assertEqual("paused", self.agent.enforcer.gate.state())
+            self.assertIn("Resumed", self.by("ann", "resume")[1])
+            self.assertEqual("enforcing", self.agent.enforcer.gate.state())
+
+    def test_a_resume_that_could_mean_two_pauses_ends_neither(self):
+        self.start()
+        self.by("root", "pause")
+        self.by("root", "pause", "--reason", "patching")
+        for user in "root", "other":
+            self.assert_refused(self.by(user, "resume"), "still paused", "'patching'", "--all")
+        self.assertTrue(self.document("resume", "--reason", "patching")["paused"])
+        self.by("root", "pause", "--for", "1h")
+        self.assertEqual({"paused": False}, self.document("resume", "--all"))
+
+    def test_anyone_may_end_the_only_pause(self):
+        self.start()
+        self.tree.write("var/lib/vnuioa/paused", '{"format": 1, "reason": "old", "until": null}')
+        self.assertIn("Resumed", self.by("bo", "resume")[1])
 
     def test_a_file_that_is_empty_damaged_or_newer_is_a_pause_with_no_end(self):
         self.start()
@@ -123,6 +158,28 @@ class ReleaseTest(SimulatedTestCase):
         self.host.run(3600)
         self.cycles(4)
         self.assertEqual(NIC_CPUS, self.tree.cpuset(guest))
+
+    def test_a_dead_agents_guests_are_released_and_the_next_agent_may_lease_them(self):
+        guest, others = self.moved_guest(), self.boot(1, "confined-by-another")
+        self.confine(others, "4-7")
+        (released,) = self.document("release", "--orphans")["instances"]
+        self.assertEqual(
+            ("guest", [], [1]), (released["name"], self.lease(guest), self.lease(others))
+        )
+        self.start()
+        self.wait_until(lambda: self.lease(guest) == [0], 120)
+
+    def test_no_output_lets_a_guests_name_run(self):
+        title = "web $(touch ran) `touch ran` '; touch ran; '\"; touch ran #"
+        self.moved_guest(title=title)
+        self.answer()
+        for command in ("status", "history", "explain guest", "release --all"):
+            script = self.command(*command.split(), "-f", "shell", "--prefix", "v_")[1]
+            shown = subprocess.check_output(
+                ["sh", "-ec", 'eval "$1"; set', "sh", script], cwd=self.directory, text=True
+            )
+            self.assertIn("$(touch ran)", shown)
+            self.assertFalse((self.directory / "ran").exists(), command)
 
     def test_one_guest_that_fails_does_not_keep_the_others_confined(self):
         guest = self.moved_guest()

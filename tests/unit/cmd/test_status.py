@@ -151,8 +151,8 @@ class HistoryTest(SeeingTestCase):
 
     def test_reading_changes_no_journal_and_makes_none(self):
         self.start("observe")
+        (journal := self.tree.root / "var/lib/vnuioa/journal.db").unlink()
         self.assertIn("No move is on record", self.text("history"))
-        journal = self.tree.root / "var/lib/vnuioa/journal.db"
         self.assertFalse(journal.exists())
         self.tree.write("var/lib/vnuioa/journal.db", "damaged " * 100)
         self.assert_refused(self.command("history"), journal, "doctor")

@@ -11,6 +11,7 @@ from tests import support
 from tests.unit.simulated import SimulatedTestCase
 from vnuioa_agent.conf import load, options
 from vnuioa_agent.conf._mistakes import find_mistakes
+from vnuioa_agent.model.errors import BadInput
 
 
 class MistakeTest(SimulatedTestCase):
@@ -42,6 +43,19 @@ class MistakeTest(SimulatedTestCase):
             with self.subTest(written):
                 text = written.replace("] ", "]\n") + " = secret"
                 self.assertEqual([f"{written} is ignored; use {meant}"], self.mistakes(text))
+
+    def test_no_refusal_shows_a_password(self):
+        for text, words in (
+            ("[DEFAULT]\n  transport_url = rabbit://a:secret@b/", r"0.conf:2: Unexpected"),
+            ("[placement]\npassword secret", r"0.conf:2: No ':' or '='"),
+            ("[DEFAULT]\nmode = observe\n  transport_url = rabbit://a:secret@b/", "mode .*indent"),
+            ("[DEFAULT]\nuser = a\n  transport_url = rabbit://a:secret@b/", "user .*indent"),
+            ("[guests]\nexclude_flavors = a\n  password = secret", "exclude_flavors .*indent"),
+            ("[placement]\ntimeout = 5\n  password = secret", "timeout .*indent"),
+        ):
+            with self.subTest(text), self.assertRaisesRegex(BadInput, words) as caught:
+                self.mistakes(text)
+            self.assertNotIn("secret", str(caught.exception))
 
     def test_any_unknown_option_in_a_section_of_ours_is_named_in_any_file(self):
         found = self.mistakes("[moves]\nspeed = 1", "[Guests]\nskip = a\nexclude_instances = a")

@@ -9,12 +9,13 @@ import unittest
 import uuid
 from unittest import mock
 
-from nova import objects
+from nova import context, objects
 from nova.pci import stats
 from nova.scheduler import host_manager, weights
 
 from benchmarks import fleet
 from tests.hosts import host
+from vnuioa_agent.host.scope import Scope, Selection
 from vnuioa_agent.model import report_format
 from vnuioa_agent.model.report import Report, ReportedNic, provider_uuid
 from vnuioa_demo.scheduler import CONF, request_spec
@@ -60,6 +61,32 @@ class WeigherTest(unittest.TestCase):
             [LocalityWeigher()], self.hosts, spec
         )
         return [round(entry.weight, 2) for entry in sorted(weighed, key=lambda e: e.obj.host)]
+
+    def test_required_passes_only_a_host_whose_agent_will_place_that_guest(self):
+        project, other, many = uuid.uuid4().hex, uuid.uuid4().hex, list(map(str, range(40)))
+        spec = request_spec(4, 1024, {**IO, "vnuioa:locality": "required"})
+        spec.project_id, spec.flavor.name = project, "IO.large"
+        owner = context.RequestContext("user", project, project_name="web", is_admin=False)
+        for include, exclude, version, caller, passes in (
+            ({}, {}, 70, None, True),
+            ({}, {}, 69, None, False),
+            ({"projects": ["staging"]}, {}, 70, owner, False),
+            ({"projects": ["Web"]}, {}, 70, owner, True),
+            ({"projects": [str(uuid.UUID(project))]}, {}, 70, None, True),
+            ({"flavors": ["io.large"]}, {"projects": [other]}, 70, None, True),
+            ({}, {"flavors": ["io.large"]}, 70, None, False),
+            ({}, {"projects": ["payroll"]}, 70, owner, True),
+            ({}, {"projects": ["payroll"]}, 70, None, False),
+            ({}, {"instances": many}, 70, None, True),
+            ({}, {"flavors": [*many, "io.large"]}, 70, None, False),
+        ):
+            with self.subTest(include=include, exclude=exclude, version=version):
+                cache.start_afresh()
+                kinds = ("instances", "projects", "flavors")
+                lists = (Selection.of(*(x.get(k, ()) for k in kinds)) for x in (include, exclude))
+                state = self.add(managed=Scope(*lists).reported())
+                state.service, spec._context = {"version": version}, caller
+                self.assertEqual(passes, LocalityFilter().host_passes(state, spec))
 
     def test_the_scale_is_fixed_and_the_multiplier_is_2(self):
         self.add(full=(0,))

@@ -30,6 +30,13 @@ class BootTest(SimulatedTestCase):
         self.assertEqual((NIC_CPUS, {0: 128}), (self.tree.cpuset(guest), guest.resident_mib()))
         self.assertEqual([("boot", "move", "done")], self.history())
 
+    def test_before_the_load_is_known_only_a_guest_that_pins_its_ram_is_placed(self):
+        self.host.start_hog(NIC_CPUS)
+        self.start()
+        floating = self.boot(None, "floating", io=TRAFFIC, specs=IO_FLAVOR)
+        pinning = self.boot(None, "pinning", xml=FUNCTION)
+        self.assertEqual(([], [SRIOV_NODE]), (self.lease(floating), self.lease(pinning)))
+
     def test_a_quiet_guest_leaves_the_nics_node_free_and_moves_there_if_it_turns_to_io(self):
         self.running()
         guest = self.boot(None, io=TRAFFIC)
@@ -173,6 +180,7 @@ class BootLeaseTest(SimulatedTestCase):
     def test_guests_that_pin_their_ram_get_one_beyond_the_budget_and_others_do_not(self):
         self.agent.stop()
         self.start(conf="demand_per_vcpu = 0\n")
+        self.cycles(1)
         pinning = [self.boot(None, f"pins-{n}", 0, vcpus=3, xml=FUNCTION) for n in range(2)]
         others = [self.boot(None, f"other-{n}", 0, vcpus=3) for n in range(4)]
         self.assertEqual([[2], [2]], list(map(self.lease, pinning)))

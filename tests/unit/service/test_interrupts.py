@@ -1,11 +1,17 @@
 """Steering interrupts on a simulated host. The lab has the real kernel and the real irqbalance."""
 
 import errno
+import io
+import time
 from pathlib import Path
 from unittest import mock
 
 from tests.unit.simulated import SimulatedTestCase
+from vnuioa_agent.cmd._commands.doctor.interrupts import survey
+from vnuioa_agent.host.paths.device import Device
+from vnuioa_agent.host.protected import Protected
 from vnuioa_agent.model.errors import Refused
+from vnuioa_agent.privsep._interrupts import InterruptControl
 
 STEER = "[interrupts]\nsteer = true\n"
 NIC, GPU, DISK = "0000:01:00.0", "0000:17:00.0", "0000:02:00.0"
@@ -167,6 +173,33 @@ class HelperTest(InterruptsTestCase):
         (self.tree.root / f"sys/bus/pci/devices/{NIC}/msi_irqs/40").unlink()
         self.agent.stop()
         self.assertEqual((["0-3"], []), (self.cpus(40), self.agent.steerer.control.steered()))
+
+    def test_a_vector_that_irqbalance_bans_by_module_or_script_is_left_to_its_owner(self):
+        self.tree.write("proc/77/comm", "irqbalance")
+        self.tree.write("proc/77/cmdline", "irqbalance\0--banmod=its-own\0")
+        self.tree.write("run/irqbalance/irqbalance77.sock", "")
+        answers = {b"setup\0": "SLEEP 10 BANNED 0", b"stats\0": "TYPE 3 NUMBER 0 IRQ 41 LOAD 0"}
+        connection = self.enterContext(mock.patch("socket.socket"))().__enter__()
+        connection.makefile = lambda **_: io.StringIO(answers[connection.sendall.call_args[0][0]])
+        control = InterruptControl(self.tree.root, Protected(self.tree.root))
+        self.assertEqual({}, control.steer([(40, NIC, [0])]))
+        with mock.patch("time.monotonic", return_value=time.monotonic() + 61):
+            self.assertIn("leave it to someone else", control.steer([(40, NIC, [0])])[40])
+        self.assertEqual(["8"], self.cpus(40))
+
+    def test_doctor_advises_only_cpus_that_may_take_interrupts_and_ignores_posted_ones(self):
+        self.device(GPU, "0x030200", {50: "0"}, driver="vfio-pci")
+        self.boot(3, "trainer", xml=PASSED)
+        self.tree.write("sys/devices/system/cpu/isolated", 3)
+        self.tree.write("etc/nova/nova.conf", "[compute]\ncpu_dedicated_set = 2")
+        self.start("observe")
+        machine = self.agent.enforcer.context.machine
+        how = machine, machine.topology(), [Device("eth0", 0)], self.host.domains()
+        found = survey(*how)
+        self.assertEqual((2, "echo 0-1"), (len(found.problems), found.example.partition(" >")[0]))
+        self.tree.write(f"sys/bus/pci/devices/{GPU}/iommu/intel-iommu/cap", "8d2078c106f0466")
+        self.tree.write("sys/module/kvm_intel/parameters/enable_apicv", "Y")
+        self.assertEqual(found.problems[:1], survey(*how).problems)
 
     def test_nothing_is_steered_while_irqbalance_does_not_answer(self):
         self.tree.write("proc/77/comm", "irqbalance")

@@ -128,6 +128,39 @@ class RestartTest(SimulatedTestCase):
             self.assertEqual([0], self.lease(self.guest))
 
 
+class SlipTest(SimulatedTestCase):
+    def test_after_a_slip_in_the_lists_it_only_observes_and_says_why(self):
+        guest = self.boot(2, "db", io=TRAFFIC)
+        for conf, words in (
+            ("[guests]\ninclude_project = staging", "use .guests. include_projects"),
+            ("[guets]\nexclude_instances = db", "use .guests. exclude_instances"),
+            ("[DEFAULT]\nexclude_instance = db", "use .guests. exclude_instances"),
+            ("[guests]\nskip = db", "no such option"),
+            ("[guests]\nexclude_instances = db  # payroll", "comment"),
+            ("[guests]\nexclude_instances = db\nexclude_instances = x", "more than once"),
+            ("[guests]\nexclude_flavors =\n  x\n  y", "commas"),
+            ("[DEFAULT]\nhost = a\n  [guests]\n  exclude_instances = db", "indent"),
+            ("[placement]\nregion_name = a\n  exclude_instances = db", "indent"),
+        ):
+            with self.subTest(conf):
+                self.start(conf=f"{conf}\n")
+                self.cycles(6)
+                self.assert_untouched(guest, 2)
+                status = self.agent.view().status()
+                self.assertEqual("observing", status["agent"])
+                self.assertRegex(status["why_observing"], words)
+
+    def test_an_exclusion_holds_by_any_name_in_any_list_and_another_slip_stops_nothing(self):
+        kept_out = [self.boot(2, f"db-{n}", io=TRAFFIC, title=f"payroll-{n}") for n in range(3)]
+        other = self.boot(1, "web", io=TRAFFIC)
+        lists = "exclude_instances = payroll-0\nexclude_projects = db-1, spare db-2"
+        self.start(conf=f"cooldwon = 1\n[guests]\n{lists}\n")
+        self.cycles(8)
+        self.assertEqual([0], list(other.resident_mib()))
+        for guest in kept_out:
+            self.assert_untouched(guest, 2)
+
+
 class UnmatchedEntryTest(SimulatedTestCase):
     def warnings(self, lists):
         with self.assertLogs("vnuioa_agent", "WARNING") as logs:
@@ -151,7 +184,7 @@ class UnmatchedEntryTest(SimulatedTestCase):
             ("exclude_flavors = instance-1", "exclude_flavors.*belongs in exclude_instances"),
         ):
             with self.subTest(lists):
-                (warning,) = self.warnings(lists)
+                (warning,) = (w for w in self.warnings(lists) if "names no guest" in w)
                 self.assertRegex(warning, words)
 
     def test_entries_that_match_give_no_warning(self):

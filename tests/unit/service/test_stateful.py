@@ -94,6 +94,7 @@ def dying_quietly(listener):
 class EveryStepTest(KillableTestCase):
     def live_through_every_transition(self):
         far = self.boot(2, "far", 2, TRAFFIC, mib=16)
+        self.cycles(1)
         self.boot(None, "booted", 1, TRAFFIC, mib=4, specs=IO_FLAVOR)
         self.cycles(4)
         far.other_wait = 0.5

@@ -190,3 +190,23 @@ class TrialTest(support.TestCase):
             treatment.restart()
         self.assertFalse(treatment.agent.enforcer.gate.enforce)
         self.assertIn("no longer knows", self.trial("status")[1])
+
+
+class OverruleTest(support.TestCase):
+    def test_a_change_to_observe_outranks_a_trial_across_restarts_until_it_is_changed_back(self):
+        member, allowed = Member(self.directory, "host"), "[trial]\nallowed = true\n"
+        enforce, now = f"{allowed}[DEFAULT]\nmode = enforce\n", time.time()
+        member.reload(enforce)
+        modes = {"control": {"mode": "observe"}, "treatment": {"mode": "enforce"}}
+        times = {"baseline_from": now - 9, "start": now, "end": now + 86400}
+        member.api.trial_start({"id": "t", "options": modes, "arms": {}, **times}, "treatment")
+        member.cycle()
+        member.reload(allowed)
+        for _ in range(2):
+            self.assertFalse(member.agent.enforcer.gate.enforce)
+            status = member.api.trial_status()
+            self.assertEqual("running", status["state"])
+            self.assertIn("changed to observe", status["obstacle"])
+            member.restart()
+        member.reload(enforce)
+        self.assertEqual("t", member.follower.trial.id)

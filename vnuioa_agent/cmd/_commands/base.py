@@ -3,17 +3,31 @@
 import abc
 import argparse
 import json
+import shlex
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from cliff import show
+from cliff.formatters import shell
 
 from vnuioa_agent.cmd._output.tables import WIDTH, write_csv
 from vnuioa_agent.model.errors import Error, one_line
 
 _N = TypeVar("_N", int, float)
+
+
+class _QuotingShellFormatter(shell.ShellFormatter):
+    """cliff's own uses double quotes, within which a shell would run a guest's name."""
+
+    def emit_one(
+        self, column_names: Sequence[str], data: Any, stdout: Any, parsed_args: argparse.Namespace
+    ) -> None:
+        """Print an assignment for each field."""
+        for name, value in zip(column_names, data, strict=True):
+            if not parsed_args.variables or name in parsed_args.variables:
+                print(f"{parsed_args.prefix}{name}={shlex.quote(str(value))}", file=stdout)
 
 
 class DocumentCommand(show.ShowOne):
@@ -77,6 +91,10 @@ class DocumentCommand(show.ShowOne):
         self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Any
     ) -> int:
         """Print our own tables in place of cliff's, which would put each object in one cell."""
+        if parsed_args.formatter == "shell":
+            self.formatter = _QuotingShellFormatter()
+        elif parsed_args.formatter == "value":
+            data = [one_line(v, len(v)) if isinstance(v, str) else v for v in data]
         if parsed_args.formatter != "table" or parsed_args.columns:
             return super().produce_output(parsed_args, column_names, data)
         blocks = self.render(dict(zip(column_names, data, strict=True)))

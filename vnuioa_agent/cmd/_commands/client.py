@@ -7,7 +7,8 @@ import argparse
 import contextlib
 import logging
 import os
-from collections.abc import Mapping, Sequence
+import socket
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,11 +41,12 @@ class ClientCommand(DocumentCommand):
         """Return the document of one of the API's methods."""
         if args.host is not None:
             return _ask_host(args, method, arguments)
+        by = caller()
         asks_agent = not (self.needs_no_agent and os.geteuid() == 0)
         # The agent's group may not read its configuration, which holds passwords.
         if asks_agent and not args.config_file:
             with contextlib.suppress(unix_socket.NoAgent):
-                return unix_socket.ask(unix_socket.socket_path(Path("/")), method, arguments)
+                return unix_socket.ask(unix_socket.socket_path(Path("/")), method, arguments, by)
 
         from vnuioa_agent.conf import load
 
@@ -52,15 +54,24 @@ class ClientCommand(DocumentCommand):
         if asks_agent:
             with contextlib.suppress(unix_socket.NoAgent):
                 return unix_socket.ask(
-                    unix_socket.socket_path(Path(conf.hardware.root)), method, arguments
+                    unix_socket.socket_path(Path(conf.hardware.root)), method, arguments, by
                 )
 
-        from vnuioa_agent.cmd._wiring.standalone import direct_api
+        from vnuioa_agent.cmd._wiring.standalone import direct_api, require_compute_host
 
         try:
-            return getattr(direct_api(conf), method)(**arguments)
+            api = direct_api(conf)
+            if method in ("pause", "release") or (method == "resume" and not api.switches.paused()):
+                require_compute_host(api.machine)
+            return unix_socket.invoke(api, method, arguments, by)
         except PermissionError as error:
             raise Error(f"{error}; with no agent running, run this as root") from None
+
+
+def caller() -> str:
+    """Return who runs this command, and where, so that a pause has an owner."""
+    user = os.environ.get("SUDO_USER") or os.environ.get("LOGNAME") or f"uid {os.getuid()}"
+    return f"{user}@{socket.gethostname()}"
 
 
 def add_timeout(parser: argparse.ArgumentParser, default_s: float = 10) -> None:
@@ -105,6 +116,15 @@ def over_the_bus(
     args: argparse.Namespace, hosts: Sequence[str], method: str, arguments: Mapping[str, object]
 ) -> dict[str, Any]:
     """Return each host's document, or else an Error."""
+    with on_the_bus(args) as transport:
+        from vnuioa_agent.service._api import rpc
+
+        return rpc.call(transport, hosts, method, arguments, args.timeout, context={"by": caller()})
+
+
+@contextlib.contextmanager
+def on_the_bus(args: argparse.Namespace) -> Iterator[Any]:
+    """Yield the transport that the configuration names. Import oslo.messaging only within this."""
     from vnuioa_agent.cmd._wiring import bus
     from vnuioa_agent.conf import load
 
@@ -112,14 +132,12 @@ def over_the_bus(
     for name in ("oslo.messaging", "oslo_messaging"):
         logging.getLogger(name).setLevel(logging.ERROR)  # Their warnings are for a service.
     with bus.importing_oslo_messaging():
-        from vnuioa_agent.service._api import rpc
-
         if (transport := bus.rpc_transport(conf)) is None:
             raise BadInput(
                 "another host is reached over the message bus; "
                 "give --config-file a file that sets transport_url, such as nova.conf"
             )
-        return rpc.call(transport, hosts, method, arguments, args.timeout)
+        yield transport
 
 
 def _ask_host(args: argparse.Namespace, method: str, arguments: Mapping[str, object]) -> Any:

@@ -8,7 +8,6 @@ from vnuioa_agent.cmd._commands.all_hosts import AllHostsCommand, ask_all_hosts,
 from vnuioa_agent.cmd._commands.times import past_time
 from vnuioa_agent.cmd._output import labels
 from vnuioa_agent.cmd._output.tables import columns, paragraph
-from vnuioa_agent.model._spans import utc_text
 from vnuioa_agent.service._api.moves import totals_of
 
 _MARGIN = 2
@@ -43,17 +42,10 @@ class History(AllHostsCommand):
     def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
         """Read the journal of one host, or of all."""
         arguments = {name: vars(args)[name] for name in ("instance", "since") if name in args}
-        start = utc_text(arguments.get("since", 0))
-
-        def since_start(answer: Mapping[str, Any]) -> list[Any]:
-            """An agent of the first release sends all its moves, and no totals."""
-            return [move for move in answer["moves"] if move["time"] >= start]
-
         if not args.all_hosts:
-            moves = since_start(self.ask(args, "history", **arguments))
-            return {"moves": moves, "totals": totals_of(moves)}
+            return dict(self.ask(args, "history", **arguments))
         document = ask_all_hosts(args, "history", arguments, {"moves": []})
-        by_host = {host: since_start(answer) for host, answer in document["hosts"].items()}
+        by_host = {host: answer["moves"] for host, answer in document["hosts"].items()}
         moves = [{"host": host, **move} for host in by_host for move in by_host[host]]
         return {
             **document,

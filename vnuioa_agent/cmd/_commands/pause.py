@@ -5,13 +5,13 @@ import argparse
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from vnuioa_agent.cmd._commands.all_hosts import AllHostsCommand, ask_all_hosts, tally
+from vnuioa_agent.cmd._commands.all_hosts import AllHostsCommand, tally, tell_all_hosts
 from vnuioa_agent.cmd._commands.times import duration_s, seconds_until
 from vnuioa_agent.cmd._output.tables import paragraph
-from vnuioa_agent.model.errors import one_line
+from vnuioa_agent.model.errors import BadInput, one_line
 from vnuioa_agent.state.switches import RELEASE_LASTS_S
 
-_ARGUMENTS = ("instance", "reason", "seconds")
+_ARGUMENTS = ("instance", "reason", "seconds", "everyones")
 
 
 class _SwitchCommand(AllHostsCommand):
@@ -22,7 +22,7 @@ class _SwitchCommand(AllHostsCommand):
         """Act on one host, or on all."""
         arguments = {name: vars(args)[name] for name in _ARGUMENTS if name in args}
         if args.all_hosts:
-            return ask_all_hosts(args, self.method, arguments, {"instances": []})
+            return tell_all_hosts(args, self.method, arguments, {"instances": []})
         document: Mapping[str, Any] = self.ask(args, self.method, **arguments)
         return document
 
@@ -42,7 +42,7 @@ class _SwitchCommand(AllHostsCommand):
 
 class Pause(_SwitchCommand):
     """Stop placing and moving guests on this host, across restarts too. The pause lasts until
-    'vnuioa resume', unless it is given an end. It never shortens an earlier pause."""
+    'vnuioa resume', unless it is given an end. Other pauses stay in force beside it."""
 
     examples = (
         "vnuioa pause --reason 'ticket 4711' --for 2h",
@@ -83,22 +83,50 @@ class Pause(_SwitchCommand):
         if endless := sum("until" not in document for document in documents):
             where = f" on {endless} of them" if ends else ""
             lines.append(f"Paused until 'vnuioa resume'{where}.")
-        if old := sum("ignored" in document for document in documents):
-            lines.append(f"Agents that are too old to keep a reason or an end: {old}.")
         if reasons := sorted({one_line(d["reason"]) for d in documents if "reason" in d}):
             lines.append(paragraph(f"Reason: {'; '.join(reasons)}"))
         yield "\n".join(lines)
 
 
 class Resume(_SwitchCommand):
-    """End a pause, and let the agent move released guests again."""
+    """End your own pause or, if you have made none, the only one. Once no pause is left, the agent
+    may also move released guests again."""
 
-    examples = ("vnuioa resume", "vnuioa resume --host compute-7")
+    examples = ("vnuioa resume", "vnuioa resume --reason 'ticket 4711' --host compute-7")
     method = "resume"
 
+    def get_parser(self, prog_name: str) -> Any:
+        """Add this command's arguments."""
+        parser = super().get_parser(prog_name)
+        which = parser.add_mutually_exclusive_group()
+        which.add_argument(
+            "--reason", default=argparse.SUPPRESS, help="end the pause that was given this reason"
+        )
+        which.add_argument(
+            "--all",
+            dest="everyones",
+            action="store_true",
+            default=argparse.SUPPRESS,
+            help="end every pause, whoever made it",
+        )
+        return parser
+
     def tell(self, documents: list[Mapping[str, Any]]) -> Iterable[str]:
-        """Say what follows."""
-        yield "Resumed. An agent in enforce mode may move guests again."
+        """Say what follows, and whose pauses are left."""
+        held = [document["pauses"] for document in documents if document["paused"]]
+        if len(held) < len(documents):
+            yield "Resumed. An agent in enforce mode may move guests again."
+        if held:
+            where = f" on {len(held)} hosts" if len(documents) > 1 else ""
+            others = {
+                one_line(f"{pause['by'] or 'someone'} ({pause.get('reason', 'no reason')})")
+                for pauses in held
+                for pause in pauses
+            }
+            yield paragraph(
+                f"Still paused{where}, by {', '.join(sorted(others))}. "
+                "To end that too, give its --reason, or --all."
+            )
 
 
 class Release(_SwitchCommand):
@@ -115,7 +143,23 @@ class Release(_SwitchCommand):
             "instance", nargs="?", metavar="INSTANCE", help="a UUID, Nova name or domain name"
         )
         which.add_argument("--all", action="store_true", help="every guest of Nova's on the host")
+        which.add_argument(
+            "--orphans",
+            action="store_true",
+            help="those that this host's dead agent left confined; the next may confine them again",
+        )
         return parser
+
+    def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
+        """Release guests here or elsewhere."""
+        self._keeps_out = not args.orphans
+        if not args.orphans:
+            return super().document(args)
+        if args.all_hosts or args.host is not None:
+            raise BadInput("--orphans works only on this host")
+        from vnuioa_agent.cmd._wiring.standalone import orphans_api
+
+        return orphans_api(args.config_file).release_orphans()
 
     def tell(self, documents: list[Mapping[str, Any]]) -> Iterable[str]:
         """Name the guests that were confined."""
@@ -126,7 +170,7 @@ class Release(_SwitchCommand):
         yield "\n".join(lines) or "Nothing was confined."
         if count := sum(len(document.get("interrupts", ())) for document in documents):
             yield f"Interrupts that have their own CPUs again: {count}."
-        if guests:
+        if guests and self._keeps_out:
             yield paragraph(
                 f"The agent will confine {'it' if len(guests) == 1 else 'them'} no sooner than in "
                 f"{RELEASE_LASTS_S // 60} minutes, or after 'vnuioa resume'."

@@ -44,6 +44,8 @@ def heading(document: Mapping[str, Any]) -> str:
     failing = f" Failing: {', '.join(document['failing'])}." if document["failing"] else ""
     age = f"Measured {document['age_s']:.0f} s ago."
     state = document["agent"] + pause(document.get("pause") or {})
+    if why := document.get("why_observing"):
+        state += f", because {why}"
     return f"{document['host']}: the agent is {state}. {age}{failing}"
 
 

@@ -8,6 +8,7 @@ from vnuioa_agent.applier._leases import Leases
 from vnuioa_agent.applier._limits import Caps
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.conf._deciding import decide_options
+from vnuioa_agent.conf._mistakes import guest_list_slip
 from vnuioa_agent.host.hypervisor import Hypervisor
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.host.numad import Numad
@@ -33,6 +34,7 @@ def build_enforcer(
     leases = Leases(control, Journal(machine.journal_file, clock), clock)
     switches = Switches(machine.state_directory, clock)
     gate = Gate(enforce, switches, Numad(machine.root).running)
+    gate.doubt = guest_list_slip(conf)
     options, caps = decide_options(conf), _caps(conf)
     context = Context(machine, hypervisor, leases, gate, switches, clock, options, caps)
     controller = Controller(context, conf.moves.release_on_stop, on_result)

@@ -79,6 +79,9 @@ def _from_cloud(name: str | None) -> adapter.Adapter:
     try:
         cloud = config.OpenStackConfig().get_one(name)
         session = cloud.get_session()
+    except yaml.MarkedYAMLError as error:  # Its text may quote a password.
+        mark = error.problem_mark
+        raise BadInput(f"{mark.name}:{mark.line + 1} is not valid YAML") from None
     except (sdk_exceptions.SDKException, exceptions.ClientException, yaml.YAMLError) as error:
         raise BadInput(f"{error}; check clouds.yaml or the OS_* variables") from None
     session.timeout = session.timeout or _COMMAND_TIMEOUT_S

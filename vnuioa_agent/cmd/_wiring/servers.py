@@ -63,8 +63,12 @@ def reload(
     follower: TrialFollower | None = None,
 ) -> None:
     """Take up the changes to the configuration. After a mistake in it, take up none."""
+    gate = agent.enforcer.gate
     try:
-        changes = files.changes()
+        try:
+            changes = files.changes()
+        finally:
+            gate.doubt = files.doubt()
         for mistake in files.mistakes():
             LOG.warning("%s", mistake)
         with follower.own_options() if follower else contextlib.nullcontext():

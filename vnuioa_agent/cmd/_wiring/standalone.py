@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from oslo_config import cfg
@@ -11,18 +11,20 @@ from vnuioa_agent._decide import display
 from vnuioa_agent._decide.step import decide_once
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.cmd._wiring.machine import allow_many_open_files, build_machine
+from vnuioa_agent.conf import load
 from vnuioa_agent.conf._deciding import decide_options
 from vnuioa_agent.conf.nova import NovaFiles
 from vnuioa_agent.host.hypervisor import Libvirt
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.host.pages import Libnuma
 from vnuioa_agent.host.protected import Protected
-from vnuioa_agent.model.errors import Unavailable
+from vnuioa_agent.model.errors import BadInput, NotFound, Unavailable
 from vnuioa_agent.privsep._interrupts import InterruptControl
 from vnuioa_agent.privsep.guests import GuestControl
 from vnuioa_agent.sampler.host import Sample, Sampler
 from vnuioa_agent.service._api.methods import Api
 from vnuioa_agent.service._api.view import View
+from vnuioa_agent.state.lock import lock_host, lock_path
 from vnuioa_agent.state.switches import Switches
 
 _SAMPLE_S = 2
@@ -47,6 +49,30 @@ def short_sample(conf: cfg.ConfigOpts, seconds: float) -> Sample:
         sampler.sample(domains, libvirt.counters())
         time.sleep(seconds)
         return sampler.sample(domains, libvirt.counters())
+
+
+def require_compute_host(machine: Machine) -> None:
+    """Raise NotFound where a stop would reach nothing, lest the cloud be taken for stopped."""
+    traces = machine.journal_file, lock_path(machine.root)
+    if not (any(map(Path.exists, traces)) or machine.protected.running_names()):
+        raise NotFound(
+            "this machine has no agent and no guest; give --host or --all-hosts to reach others"
+        )
+
+
+def orphans_api(files: Sequence[str] | None) -> Api:
+    """Return an API for a host with no agent, or raise an Error if one runs.
+
+    A mistake in the configuration may be why the agent cannot start, so the defaults then hold.
+    """
+    try:
+        conf = load.agent_conf(files)
+    except BadInput:
+        conf = load.agent_conf([])
+    api = direct_api(conf)
+    if api.machine.journal_file.exists():
+        lock_host(api.machine.root)
+    return api
 
 
 def direct_api(conf: cfg.ConfigOpts) -> Api:

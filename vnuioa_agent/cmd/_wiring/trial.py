@@ -35,6 +35,7 @@ class TrialFollower:
 
     def follow(self) -> bool:
         """Take up a trial that has begun, or drop one that has ended. Return whether it did."""
+        self.trials.heed(self._options.own("mode"))
         part, earlier = self.trials.running(), self._followed
         if part == earlier:
             return False
@@ -45,6 +46,8 @@ class TrialFollower:
             LOG.info(
                 "In the %s arm of trial %s, with %s", part.arm, one_line(part.trial.id), options
             )
+        elif self.trials.is_overruled():
+            LOG.warning("Leaving the trial, as this host's own mode has changed to observe")
         else:
             LOG.info("The trial is over here, so the host's own options hold again")
         return True
@@ -58,6 +61,11 @@ class TrialFollower:
         finally:
             self._set_options()
             self.follow()
+        if self._options.own("mode") == "observe" and self._conf.mode == "enforce":
+            LOG.warning(
+                "Still enforcing, for a trial that began with mode = observe; to stop, run "
+                "'vnuioa pause', or reload with [trial] allowed = false"
+            )
 
     def _set_options(self) -> None:
         self._options.set({})

@@ -21,14 +21,15 @@ from vnuioa_agent.service._api.offer import offer, settled_demand
 from vnuioa_agent.service._api.past import explain_past
 from vnuioa_agent.service._api.trials import Trials, sums_by_period
 from vnuioa_agent.service._api.view import View
+from vnuioa_agent.state._pause import combined
 from vnuioa_agent.state._timeline.reader import open_timeline
 from vnuioa_agent.state._timeline.schema import FILE_NAME
-from vnuioa_agent.state.journal import read_entries
+from vnuioa_agent.state.journal import read_entries, read_leased
 from vnuioa_agent.state.switches import _INTERRUPTS, Switches
 
 LOG = logging.getLogger(__name__)
 
-_MAX_REASON = 500
+_MAX_REASON, _MAX_NAME = 500, 100
 _MAX_PAUSE_DAYS = 366
 _END_OF_TIME_S = 1e11
 
@@ -74,22 +75,24 @@ class Api:
         moves = [move_json(entry) for entry in entries if entry.epoch_s >= (since or 0)]
         return {"moves": moves, "totals": totals_of(moves)}
 
-    def pause(self, reason: str = "", seconds: float | None = None) -> dict[str, Any]:
-        """Stop placing and moving guests, for so long or until `resume`."""
+    def pause(self, reason: str = "", seconds: float | None = None, by: str = "") -> dict[str, Any]:
+        """Stop placing and moving guests, for so long or until `resume`. `by` is who asks."""
         if not isinstance(reason, str) or len(reason) > _MAX_REASON:
             raise BadInput(f"a pause's reason is text of at most {_MAX_REASON} characters")
         if seconds is not None and not (
             isinstance(seconds, int | float) and 0 < seconds <= _MAX_PAUSE_DAYS * 86400
         ):
             raise BadInput(f"a pause's end must be ahead, by at most {_MAX_PAUSE_DAYS} days")
-        self.switches.pause(reason, seconds)
-        pause = self.switches.pause_in_force()
-        return {"paused": True, **(pause.as_json() if pause else {})}
+        self.switches.pause(reason, seconds, one_line(by, _MAX_NAME))
+        document = self._pauses()
+        return {k: v for k, v in document.items() if k != "pauses" or len(v) > 1}
 
-    def resume(self) -> dict[str, Any]:
-        """End a pause, and hand back the released guests."""
-        self.switches.resume()
-        return {"paused": False}
+    def resume(
+        self, reason: str | None = None, everyones: bool = False, by: str = ""
+    ) -> dict[str, Any]:
+        """End a pause and, if no other is left, hand back the released guests."""
+        self.switches.resume(reason, everyones, one_line(by, _MAX_NAME))
+        return self._pauses()
 
     def release(self, instance: str | None = None) -> dict[str, Any]:
         """Release one guest of Nova's, or all and the steered interrupts.
@@ -105,11 +108,30 @@ class Api:
                 _raise_any("found no such guest, but could not read", failures)
                 raise
             domains, failures = [domain for domain in domains if domain.uuid == uuid], {}
+        return self._release(domains, failures, interrupts_too=instance is None, keep_out=True)
+
+    def release_orphans(self) -> dict[str, Any]:
+        """Release what a dead agent has left confined. The next agent may confine it again."""
+        domains, failures = self._running()
+        domains = [domain for domain in domains if domain.managed_by_nova]
+        with contextlib.suppress(Error, OSError):  # With a damaged journal, any may be ours.
+            leased = read_leased(self.machine.journal_file)
+            domains = [domain for domain in domains if domain.uuid in leased]
+        return self._release(domains, failures, interrupts_too=True, keep_out=False)
+
+    def _release(
+        self,
+        domains: Sequence[Domain],
+        failures: dict[str, Exception],
+        interrupts_too: bool,
+        keep_out: bool,
+    ) -> dict[str, Any]:
         guests, unheld = [], None
         for domain in domains:
             # First, so that a running agent does not confine it again straight away.
             try:
-                self.switches.keep_out(domain.uuid)
+                if keep_out:
+                    self.switches.keep_out(domain.uuid)
             except Exception as error:
                 unheld = error
             was_confined = False
@@ -121,9 +143,10 @@ class Api:
             names = {"uuid": domain.uuid, "name": domain.name, "display_name": domain.display_name}
             guests.append({**names, "was_confined": was_confined})
         interrupts: list[int] = []
-        if instance is None and self.interrupts:
+        if interrupts_too and self.interrupts:
             with contextlib.suppress(OSError):  # As for the guests, which the warning is about.
-                self.switches.keep_out(_INTERRUPTS)
+                if keep_out:
+                    self.switches.keep_out(_INTERRUPTS)
             try:
                 interrupts = self.interrupts.steered()
                 self.interrupts.steer([])
@@ -155,7 +178,8 @@ class Api:
 
     def trial_status(self) -> dict[str, Any]:
         """Return this host's part in its latest trial, and what keeps it from enforcing."""
-        trials, obstacle = self._trials(), None
+        trials = self._trials()
+        obstacle = "its own mode was changed to observe" if trials.is_overruled() else None
         if (part := trials.running()) and part.trial.options[part.arm].get("mode") == "enforce":
             with contextlib.suppress(Unavailable):  # It has only just started.
                 state = self.view().agent
@@ -171,6 +195,12 @@ class Api:
         """Leave a trial."""
         self._trials().stop(trial_id)
         return self.trial_status()
+
+    def _pauses(self) -> dict[str, Any]:
+        if not (pauses := self.switches.pauses()):
+            return {"paused": False}
+        each = [{"by": pause.by, **pause.as_json()} for pause in pauses]
+        return {"paused": True, **combined(pauses).as_json(), "pauses": each}
 
     def _trials(self) -> Trials:
         if self.trials is None:

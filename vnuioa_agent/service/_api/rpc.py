@@ -13,36 +13,76 @@ import oslo_messaging
 from vnuioa_agent.model.errors import Error, NotFound, Silent, Unavailable, one_line
 from vnuioa_agent.outage import Outage
 from vnuioa_agent.reporting.notifications import BusLog
-from vnuioa_agent.service._api.unix_socket import METHODS
+from vnuioa_agent.service._api.unix_socket import METHODS, invoke
 
 LOG = logging.getLogger(__name__)
 
 # Raise the minor version with each new method or argument.
-VERSION = "1.1"
-# A call asks for the oldest version that has its arguments, so that older agents answer too.
-_FIRST_VERSION, _NEWER_ARGUMENTS = "1.0", {"reason", "seconds", "since", "until"}
-_NEWER_METHODS = ("offer", "sums", "trial_status", "trial_start", "trial_stop")
+VERSION = "1.2"
+# A call asks for this one where it can, so that agents answer during an upgrade.
+LAST_VERSION = "1.1"
+_BUS_METHODS = ("offer", "sums", "trial_status", "trial_start", "trial_stop")
 # The exchange is fixed, so that a controller's nova.conf reaches the agents.
 TOPIC = EXCHANGE = "vnuioa"
+# A broadcast's answers go to every command that listens here.
+ANSWERS = oslo_messaging.Target(EXCHANGE, "vnuioa_answers", server="vnuioa")
 _RETRY_S = 30
+_REQUESTS_REMEMBERED = 64
 _CALLS_AT_ONCE = 64
-_CONNECT_S = 5
+CONNECT_S = 5
 
 
 class _Endpoint:
+    """A request's context may say who it is `by`, and give it an `id`.
+
+    One that also `expires` is a broadcast. All that is in the context, which the agents of the last
+    release ignore, so that they obey it too.
+    """
+
     target = oslo_messaging.Target(version=VERSION)
 
-    def __init__(self, api: object) -> None:
-        for name in (*METHODS, *_NEWER_METHODS):
+    def __init__(self, api: object, transport: Any) -> None:
+        self.names: list[str] = []
+        self._api, self._began = api, time.time()
+        self._commands = oslo_messaging.get_rpc_client(transport, ANSWERS, retry=0)
+        self._done: dict[str, object] = {}
+        self._lock = threading.Lock()
+        for name in (*METHODS, *_BUS_METHODS):
             if hasattr(api, name):
-                setattr(self, name, self._exposed(getattr(api, name)))
+                setattr(self, name, self._exposed(name))
 
-    @staticmethod
-    def _exposed(method: Callable[..., object]) -> object:
-        def call(context: object, **args: object) -> object:
-            return method(**args)
+    def _exposed(self, method: str) -> object:
+        def handle(context: Mapping[str, Any], **args: object) -> object:
+            if "expires" not in context:
+                return self._once(method, args, context)
+            self._answer_broadcast(method, args, context)
+            return None
 
-        return oslo_messaging.expected_exceptions(Error, OSError)(call)
+        return oslo_messaging.expected_exceptions(Error, OSError)(handle)
+
+    def _once(self, method: str, args: Mapping[str, object], context: Mapping[str, Any]) -> object:
+        """One request can come under each of our names, and again as a call."""
+        by = context.get("by", "")
+        if not (request := context.get("id")):
+            return invoke(self._api, method, args, by)
+        with self._lock:
+            if request not in self._done:
+                self._done[request] = invoke(self._api, method, args, by)
+                self._done = dict(list(self._done.items())[-_REQUESTS_REMEMBERED:])
+            return self._done[request]
+
+    def _answer_broadcast(
+        self, method: str, args: Mapping[str, object], context: Mapping[str, Any]
+    ) -> None:
+        """A stream gives a new listener old messages. A late stop is obeyed, but no late resume."""
+        if context["expires"] < (time.time() if method == "resume" else self._began):
+            return
+        try:
+            answer = {"result": self._once(method, args, context)}
+        except (Error, OSError) as error:
+            answer = {"error": one_line(error), "not_found": isinstance(error, NotFound)}
+        client = self._commands.prepare(fanout=True)
+        client.cast({}, "answer", request=context["id"], names=self.names, **answer)
 
 
 def serve(transport: Any, api: object, names: Sequence[Callable[[], str]], bus: Outage) -> Outage:
@@ -50,20 +90,22 @@ def serve(transport: Any, api: object, names: Sequence[Callable[[], str]], bus: 
 
     Return what tells of any other failure to listen, such as options that the library refuses.
     """
+    endpoint = _Endpoint(api, transport)
     listening = Outage(LOG, "Listening for commands", "trying again")
 
     def listen() -> None:
-        heard = set()
+        heard = endpoint.names
         for find in names:
             while (name := _found(find)) is None or not (name in heard or start(name)):
                 time.sleep(_RETRY_S)
-            heard.add(name)
 
     def start(name: str) -> bool:
+        endpoint.names.append(name)
         try:
             target = oslo_messaging.Target(EXCHANGE, TOPIC, server=name)
-            oslo_messaging.get_rpc_server(transport, target, [_Endpoint(api)]).start()
+            oslo_messaging.get_rpc_server(transport, target, [endpoint]).start()
         except Exception as error:
+            endpoint.names.remove(name)
             listening.failed(error)
             return False
         bus.worked()
@@ -90,34 +132,23 @@ def call(
     args: Mapping[str, object],
     timeout_s: float,
     quiet: bool = True,
+    context: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Return each host's document, or else an Error. A request expires with its timeout.
 
-    An agent that is too old for some arguments is asked again without them, and its document
-    lists them under `ignored`. If `quiet`, this takes over the library's log for good, which is
-    not for another project's process.
+    If `quiet`, this takes over the library's log for good, which is not for another project's
+    process.
     """
     target = oslo_messaging.Target(EXCHANGE, TOPIC)
     client = oslo_messaging.get_rpc_client(transport, target, timeout=timeout_s, retry=0)
-    newer = sorted(args.keys() & _NEWER_ARGUMENTS)
-
-    def negotiated(host: str) -> object:
-        try:
-            version = VERSION if newer or method in _NEWER_METHODS else _FIRST_VERSION
-            return client.prepare(server=host, version=version).call({}, method, **args)
-        except oslo_messaging.RemoteError as error:
-            if error.exc_type != "UnsupportedVersion":
-                raise
-        if not newer:
-            return Error("its agent is too old for that")
-        older = {name: value for name, value in args.items() if name not in newer}
-        answer = client.prepare(server=host, version=_FIRST_VERSION).call({}, method, **older)
-        return {**answer, "ignored": newer}
+    version = VERSION if method == "resume" and args else LAST_VERSION
 
     def ask(host: str) -> object:
         try:
-            return negotiated(host)
+            return client.prepare(server=host, version=version).call(context or {}, method, **args)
         except oslo_messaging.RemoteError as error:
+            if error.exc_type == "UnsupportedVersion":
+                return Error("its agent is too old for that")
             return (NotFound if error.exc_type == "NotFound" else Error)(error.value)
         except oslo_messaging.MessagingTimeout:
             return Silent(f"no answer in {timeout_s:g} s")
@@ -128,8 +159,8 @@ def call(
 
     # The library tries to connect for ever, and this pool's threads do not hold up the exit.
     pool = multiprocessing.pool.ThreadPool(min(_CALLS_AT_ONCE, len(hosts)))
-    limit_s = _CONNECT_S + timeout_s * math.ceil(len(hosts) / _CALLS_AT_ONCE)
-    bus = _Quiet(LOG, "Reaching the message bus", "")
+    limit_s = CONNECT_S + timeout_s * math.ceil(len(hosts) / _CALLS_AT_ONCE)
+    bus = BusState()
     if quiet:
         BusLog(bus).install()
     asked, began = {host: pool.apply_async(ask, (host,)) for host in hosts}, time.monotonic()
@@ -139,12 +170,22 @@ def call(
         if all(ready):
             break
         # One of several brokers may be down, so give the library time to try the others.
-        if bus.ongoing and not any(ready) and waited_s > _CONNECT_S:
-            raise Unavailable(f"cannot reach the message bus; check transport_url: {bus.cause}")
+        if bus.ongoing and not any(ready) and waited_s > CONNECT_S:
+            raise bus.unreachable()
         time.sleep(0.02)
     return {h: a.get() if a.ready() else Silent("the bus is stalled") for h, a in asked.items()}
 
 
-class _Quiet(Outage):
+class BusState(Outage):
+    """Whether a command reaches the bus. It logs nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(LOG, "Reaching the message bus", "")
+
     def failed(self, cause: object) -> None:
+        """Note a failure."""
         self.ongoing, self.cause = True, one_line(cause, 160)
+
+    def unreachable(self) -> Unavailable:
+        """Return the error that tells of it."""
+        return Unavailable(f"cannot reach the message bus; check transport_url: {self.cause}")

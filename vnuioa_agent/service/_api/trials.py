@@ -1,5 +1,6 @@
 """A host's part in a trial: joining it, leaving it, and giving its guests' figures."""
 
+import contextlib
 import dataclasses
 import itertools
 import threading
@@ -34,9 +35,16 @@ class Trials:
 
     def running(self) -> Part | None:
         """Return the part whose options hold now. The operator can forbid that at any time."""
+        part = self._current()
+        return part if part and self._allowed() and not part.overruled else None
+
+    def is_overruled(self) -> bool:
+        """Return whether the operator's `mode = observe` keeps this host out of its trial."""
+        return bool((part := self._current()) and part.overruled)
+
+    def _current(self) -> Part | None:
         part = self._part
-        runs = part and part.trial.state(self._clock.epoch_s()) == "running"
-        return part if runs and self._allowed() else None
+        return part if part and part.trial.state(self._clock.epoch_s()) == "running" else None
 
     def status(self) -> dict[str, Any]:
         """Return whether the host may take part, and its latest trial."""
@@ -64,6 +72,15 @@ class Trials:
             save_part(self._path, Part(trial, arm))
             self._part = Part(trial, arm)
 
+    def heed(self, own_mode: str) -> None:
+        """Note the host's own mode. A change to observe outranks an arm that enforces."""
+        with self._lock:
+            if (part := self._current()) and part.own_mode != own_mode:
+                overruled = part.own_mode == part.trial.options[part.arm].get("mode") == "enforce"
+                self._part = part._replace(own_mode=own_mode, overruled=overruled)
+                with contextlib.suppress(OSError):
+                    save_part(self._path, self._part)
+
     def stop(self, trial_id: str) -> None:
         """Leave a trial, if it is the one that runs here."""
         with self._lock:
@@ -73,7 +90,8 @@ class Trials:
                 try:
                     save_part(self._path, self._part)
                 except OSError:  # On a full disk, a restart must not take the trial up again.
-                    self._path.unlink()
+                    with contextlib.suppress(OSError):
+                        self._path.unlink()
 
 
 def sums_by_period(timeline: Timeline, edges: Sequence[float]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The agent's Unix socket. Its file mode admits root and the agent's group, and nobody else.
 
-A request is one line of JSON with `method` and `args`. The answer has `result` or `error`.
+A request is one line of JSON with `method`, `args` and who it is `by`. The answer has `result` or
+`error`.
 """
 
 import contextlib
@@ -32,6 +33,11 @@ def socket_path(root: Path) -> Path:
     return root / "run/vnuioa/agent.sock"
 
 
+def invoke(api: object, method: str, args: Mapping[str, object], by: str) -> Any:
+    """Call one of the API's methods. Only a pause and its end depend on who asks."""
+    return getattr(api, method)(**args, **({"by": by} if method in ("pause", "resume") else {}))
+
+
 class Server(socketserver.ThreadingUnixStreamServer):
     """Make it while holding the host's lock, and before any thread is started."""
 
@@ -61,7 +67,8 @@ class _Handler(socketserver.StreamRequestHandler):
             request = json.loads(self.rfile.readline(_MAX_REQUEST_BYTES))
             if request["method"] not in METHODS:
                 raise Error(f"this agent has no {request['method']}; restart it after an upgrade")
-            answer = {"result": getattr(self.server.api, request["method"])(**request["args"])}
+            method, args, by = request["method"], request["args"], request.get("by", "")
+            answer = {"result": invoke(self.server.api, method, args, by)}
         except (Error, OSError) as error:
             answer = {"error": one_line(error)}
         except Exception as error:
@@ -71,13 +78,15 @@ class _Handler(socketserver.StreamRequestHandler):
             self.wfile.write(json.dumps(answer).encode())
 
 
-def ask(path: Path, method: str, args: Mapping[str, object]) -> Any:
+def ask(path: Path, method: str, args: Mapping[str, object], by: str = "") -> Any:
     """Return the running agent's answer."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(_TIMEOUT_S)
         try:
             connection.connect(str(path))
-            connection.sendall(json.dumps({"method": method, "args": args}).encode() + b"\n")
+            connection.sendall(
+                json.dumps({"method": method, "args": args, "by": by}).encode() + b"\n"
+            )
             with connection.makefile("rb") as stream:
                 answer = json.load(stream)
         except (FileNotFoundError, ConnectionRefusedError):

@@ -35,6 +35,7 @@ class View:
     nodes: Mapping[int, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     causes: Mapping[str, str] = dataclasses.field(default_factory=dict)
     pause: Mapping[str, str] | None = None
+    why_observing: str | None = None
 
     def heading(self) -> dict[str, Any]:
         """Return the fields that say whose figures these are, and how old."""
@@ -45,6 +46,7 @@ class View:
             "failing": list(self.failing),
             "causes": dict(self.causes),
             "pause": self.pause,
+            "why_observing": self.why_observing,
         }
 
     def status(self) -> dict[str, Any]:

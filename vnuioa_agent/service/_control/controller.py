@@ -13,9 +13,10 @@ from vnuioa_agent._decide.draft import Change, decision_for
 from vnuioa_agent._decide.tracker import Reading, Tracker
 from vnuioa_agent.applier._leases import cause_of
 from vnuioa_agent.model._record import Record, State
-from vnuioa_agent.model.errors import Unavailable, one_line
+from vnuioa_agent.model.errors import Error, Unavailable, one_line
 from vnuioa_agent.model.move import MoveResult, Status, Trigger
 from vnuioa_agent.model.plan import Plan
+from vnuioa_agent.model.snapshot import Kind
 from vnuioa_agent.sampler.host import Sample
 from vnuioa_agent.service._control import reconcile
 from vnuioa_agent.service._control.boots import BootPlacer
@@ -51,6 +52,7 @@ class Controller:
 
     def start(self) -> None:
         """Go on from the journal, and ask to be told of starting guests."""
+        self.journal.create()
         reconcile.recover(self.context)
         self.context.hypervisor.on_start(self.boot_placer.starting)
 
@@ -92,8 +94,15 @@ class Controller:
         halted = context.why_halted() or halted
         if not (halted or self.journal.writable()):
             halted = "the journal cannot be written"
-        account = context.account()
-        decided = step.decide(account, self.kept_out(), previous, halted=halted, plan=plan)
+        visible_mib = {} if halted else self._visible_mib(context.seen)
+        decided = step.decide(
+            context.account(),
+            self.kept_out(),
+            previous,
+            halted=halted,
+            plan=plan,
+            visible_mib=visible_mib,
+        )
         context.seen = dataclasses.replace(context.seen, tracker=decided.tracker)
         # Those that give up a lease go first, as others may need the budget.
         for change in sorted(decided.changes, key=lambda change: bool(change.after.lease)):
@@ -162,6 +171,15 @@ class Controller:
             self.copier.wind_up(_STOP_WAIT_S)
         self.tell()
         self.journal.close()
+
+    def _visible_mib(self, seen: Seen) -> dict[str, dict[int, float]]:
+        """Find what NUMA balancing hides of the guests that a rescue could move."""
+        snapshot, visible = seen.sample.snapshot, {}
+        for guest in snapshot.instances if snapshot.numa_balancing else ():
+            if guest.kind is Kind.FLOATING and guest.resident_mib.keys() & snapshot.shortfall_mib:
+                with contextlib.suppress(Error, OSError):
+                    visible[guest.uuid] = self.context.leases.control.visible_mib(guest.name)
+        return visible
 
     def _release_all(self, reason: str, chosen: Callable[[Record], bool]) -> None:
         for record in self.context.records.all.values():

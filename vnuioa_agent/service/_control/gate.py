@@ -10,6 +10,8 @@ from vnuioa_agent.state.switches import Switches
 
 LOG = logging.getLogger(__name__)
 
+_NUMAD = "numad is running, and would undo our moves; stop it to enforce"
+
 
 class Stance(enum.Enum):
     """A paused agent keeps guests where they are, and one that observes releases them."""
@@ -20,10 +22,15 @@ class Stance(enum.Enum):
 
 
 class Gate:
-    """`enforce` is what the options and the host allow."""
+    """`enforce` is what the options and the host allow.
+
+    `doubt` says why it is not known which guests the operator lets us touch.
+    """
 
     def __init__(self, enforce: bool, switches: Switches, numad_runs: Callable[[], bool]) -> None:
         self.enforce = enforce
+        self.doubt: str | None = None
+        self.why_observing: str | None = None
         self._switches = switches
         self._numad_runs = numad_runs
         self.stance = Stance.ENFORCE if enforce else Stance.OBSERVE
@@ -36,11 +43,12 @@ class Gate:
 
     def update(self) -> Stance:
         """Look again, and log a change."""
+        earlier, self.why_observing = self.why_observing, None
         if not self.enforce:
             return self.stance
-        if self._numad_runs():
-            stance, level = Stance.OBSERVE, logging.WARNING
-            news = "Only observing: numad is running, and would undo our moves. Stop it to enforce"
+        if why := self.doubt or (self._numad_runs() and _NUMAD):
+            stance, level, self.why_observing = Stance.OBSERVE, logging.WARNING, why
+            news = f"Only observing: {why}"
         elif pause := self._pause():
             stance, level = Stance.PAUSED, logging.INFO
             end = pause.as_json().get("until", "'vnuioa resume'")
@@ -48,7 +56,7 @@ class Gate:
             news += f" ({one_line(pause.reason)})" if pause.reason else ""
         else:
             stance, level, news = Stance.ENFORCE, logging.INFO, "Enforcing"
-        if stance is not self._told:
+        if stance is not self._told or self.why_observing != earlier:
             LOG.log(level, "%s", news)
         self.stance = self._told = stance
         return stance
@@ -65,7 +73,7 @@ class Gate:
 
     def allows_moves(self) -> bool:
         """Return whether a move may start or go on. A pause counts at once, between cycles too."""
-        return self.stance is Stance.ENFORCE and not self._pause()
+        return self.stance is Stance.ENFORCE and not (self.doubt or self._pause())
 
     def _pause(self) -> Pause | None:
         try:

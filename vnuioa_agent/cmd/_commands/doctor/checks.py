@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from oslo_config import cfg
 
+from vnuioa_agent.cmd._commands.doctor.access import why_refused
 from vnuioa_agent.cmd._commands.doctor.caches import describe_caches
 from vnuioa_agent.cmd._commands.doctor.cpus import lack_of_cpus
 from vnuioa_agent.cmd._commands.doctor.cpusets import Obstacle, find_obstacle
@@ -157,6 +158,9 @@ class Checks:
             return Finding(
                 Result.FAILURE, details, "In a container, mount the host's /run/libvirt."
             )
+        if cause := why_refused(self._conf.libvirt.connection_uri, self._conf.user):
+            fix = "Leave [libvirt] connection_uri at its default, with which root connects."
+            return Finding(Result.FAILURE, f"it answers root, but not the agent: {cause}", fix)
         if libvirt.unreadable:
             each = "; ".join(f"{name}: {cause}" for name, cause in libvirt.unreadable.items())
             fix = "Look at each with virsh dumpxml."
@@ -287,7 +291,7 @@ class Checks:
         return _fine(", ".join(f"{nic.name} is on node {nic.node}" for nic in self._nics))
 
     def _interrupts(self) -> Finding:
-        count, problems, example = survey(self._machine, self._nics, self._domains)
+        count, problems, example = survey(self._machine, self._fabric[0], self._nics, self._domains)
         if not problems:
             return _fine(f"none of the {count} that were found lands away from its NIC or guest")
         fix = f"Set [interrupts] steer = true, or for each of them: {example}"

@@ -11,6 +11,8 @@ from vnuioa_agent.host.paths.device import Device
 from vnuioa_agent.host.process import GONE
 from vnuioa_agent.model.affinity import shares
 from vnuioa_agent.model.idlist import format_ids, name_nodes
+from vnuioa_agent.model.topology import Topology
+from vnuioa_agent.privsep._interrupts import InterruptControl
 from vnuioa_agent.sampler.devices import pci_io_devices
 
 # A guest is on each node that has this much of its memory.
@@ -25,19 +27,25 @@ class Survey(NamedTuple):
     example: str
 
 
-def survey(machine: Machine, nics: Sequence[Device], domains: Sequence[Domain]) -> Survey:
+def survey(
+    machine: Machine, topology: Topology, nics: Sequence[Device], domains: Sequence[Domain]
+) -> Survey:
     """Look at every vector of the guests' NICs and devices."""
-    topology, count, problems, example = machine.topology(), 0, [], ""
+    count, problems, example = 0, [], ""
+    allowed = (
+        InterruptControl(machine.root, machine.protected).allowed_cpus() - topology.polled_cpus
+    )
     for what, nodes, vectors in _devices(machine, nics, domains):
         near = frozenset(cpu for n in nodes for cpu in topology.nodes[n].cpus)
         count += len(vectors.cpus)
-        if near and (far := vectors.away_from(near)):
+        if near & allowed and (far := vectors.away_from(near)):
             elsewhere = name_nodes(topology.nodes_of(frozenset().union(*far.values())))
             problems.append(
                 f"{len(far)} of the {len(vectors.cpus)} interrupts of {what}, "
                 f"on {name_nodes(nodes)}, land on {elsewhere}"
             )
-            example = example or f"echo {format_ids(near)} > /proc/irq/{min(far)}/smp_affinity_list"
+            cpus = format_ids(near & allowed)
+            example = example or f"echo {cpus} > /proc/irq/{min(far)}/smp_affinity_list"
     return Survey(count, problems, example)
 
 

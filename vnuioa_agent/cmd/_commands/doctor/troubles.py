@@ -32,5 +32,7 @@ def troubles_in(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             cause = node.get("bound_shortfall_cause")
             fix = "Migrate a guest off that node, before the kernel kills a bound one"
             yield f"{details}: {one_line(cause)}" if cause else details, fix
+    if why := status.get("why_observing"):
+        yield f"it only observes: {why}", "Correct that, and reload the agent"
     if status["agent"] == "paused":
         yield f"it is paused{labels.pause(status.get('pause') or {})}", "vnuioa resume"
