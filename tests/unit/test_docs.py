@@ -103,6 +103,13 @@ class CommandLineTest(support.TestCase):
         for line in lines:
             self.parse(line)
 
+    def test_the_readmes_install_gives_each_command_its_path_its_bus_and_its_rights(self):
+        readme = PAGES[0].read_text()
+        self.assertIn("ln -s /opt/vnuioa/bin/vnuioa /usr/local/sbin/", readme)
+        self.assertIn("transport_url = ", readme)
+        without_sudo = re.findall(r"(?m)^ *vnuioa [a-z].*", "".join(blocks("sh")))
+        self.assertEqual(["vnuioa fleet --os-cloud devstack-admin"], without_sudo)
+
     def test_every_command_in_the_text_exists_with_its_flags(self):
         for span in spans():
             if re.match(r"vnuioa (?!survey$)[a-z]", span):
