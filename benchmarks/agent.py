@@ -18,7 +18,7 @@ from unittest import mock
 import psutil
 
 from benchmarks.settled import guest_xml, settled_host
-from vnuioa_agent.cmd._wiring.machine import allow_many_open_files
+from vnuioa_agent.conf.machine import allow_many_open_files
 from vnuioa_agent.host.files import OpenFile
 from vnuioa_agent.host.latency import probe
 from vnuioa_agent.host.machine import Machine

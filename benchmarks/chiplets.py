@@ -13,11 +13,11 @@ from pathlib import Path
 from benchmarks.agent import INTERVAL_S, cpu_s, kernel_extra_s, run_daemon, time_samples
 from benchmarks.plan import plan
 from benchmarks.settled import guest_xml, settled_host
-from vnuioa_agent._decide.step import decide_once
-from vnuioa_agent.cmd._wiring.machine import allow_many_open_files
 from vnuioa_agent.conf import load
-from vnuioa_agent.conf._deciding import decide_options
-from vnuioa_agent.host.latency import _cores
+from vnuioa_agent.conf.deciding import decide_options
+from vnuioa_agent.conf.machine import allow_many_open_files
+from vnuioa_agent.decide.step import decide_once
+from vnuioa_agent.host.latency import core_probe
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.snapshot import Snapshot
 from vnuioa_agent.sampler.host import Sampler
@@ -58,7 +58,7 @@ def probe_and_c_ns(directory: Path) -> tuple[float, float]:
     subprocess.run(["cc", "-O2", "-pthread", "-o", program, source], check=True)
     pairs = []
     for _ in range(_PAIRS):
-        probed = _cores.between(cpus[0], cpus[-1])
+        probed = core_probe.between(cpus[0], cpus[-1])
         rounds = subprocess.check_output([program, str(cpus[0]), str(cpus[-1])]).split()
         pairs.append((probed, statistics.median(map(float, rounds))))
     return sorted(pairs, key=lambda pair: pair[0] / pair[1])[_PAIRS // 2]

@@ -2,21 +2,19 @@
 
 import argparse
 import collections
+import concurrent.futures
 import dataclasses
 import json
 import logging
 import math
 import random
 import statistics
-import tempfile
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
+from benchmarks.scratch import scratch_directory
 from vnuioa_agent.model.affinity import shares
 from vnuioa_agent.model.move import MoveResult
-from vnuioa_agent.sampler.host import Sample
-from vnuioa_demo.agent import run_cycles, start_agent
+from vnuioa_demo.agent import advance, start_agent
 from vnuioa_demo.guest import nova_xml
 from vnuioa_demo.host import FOUR_SOCKET_RING, TWO_SOCKETS, Hardware, SimulatedHost
 
@@ -56,7 +54,7 @@ class _Demand:
         return self._mean * (1 + swing + self._draw.gauss(0, 0.05))
 
 
-def simulate(root: Path, seed: int, mode: str = "enforce") -> Figures:
+def simulate(root: Path, seed: int, mode: str = "enforce", seconds: float = DAY_S) -> Figures:
     """Run one day. Half the nodes average 80% at first, the NIC's among them, and half 50%."""
     draw = random.Random(seed)
     hardware = Hardware(TWO_SOCKETS if seed % 2 else FOUR_SOCKET_RING, CPUS)
@@ -72,31 +70,22 @@ def simulate(root: Path, seed: int, mode: str = "enforce") -> Figures:
 
     results: list[MoveResult] = []
     agent = start_agent(host, mode, on_result=results.append)
-    run_cycles(host, agent, 1)
-    assert agent.sample is not None
-    sampler = _DirectSampler(host, agent.sample)
     recent = [collections.deque[float](maxlen=60 // INTERVAL_S) for _ in host.cpus]
     # An overload is kept as the least load that a move would have left its target with, by sample.
     overloads: list[list[float]] = []
     ongoing: dict[int, list[float]] = {}
-    # Writing the counters to files and reading them back would take most of the time.
-    agent.sampler.sample = sampler.sample  # type: ignore[method-assign]
-    with mock.patch.multiple(
-        host.tree, write_counters=_skip, write_cpu_time=_skip, write_packets=_skip
-    ):
-        while host.clock.now() < DAY_S:
-            for pid, guest in host.guests.items():
-                guest.cpu_demand = demands[pid].at(host.clock.now())
-            run_cycles(host, agent, 1)
-            now = _loads_by_memory(host)
-            for loads, load in zip(recent, now, strict=True):
-                loads.append(load)
-            for n, loads in enumerate(recent):
-                if statistics.fmean(loads) > OVERLOAD:
-                    others = (statistics.fmean(other) for other in recent if other is not loads)
-                    ongoing.setdefault(n, []).append(min(others) + _least_movable_load(host, n))
-                elif n in ongoing:
-                    overloads.append(ongoing.pop(n))
+    while host.clock.now() < seconds:
+        for pid, guest in host.guests.items():
+            guest.cpu_demand = demands[pid].at(host.clock.now())
+        advance(host, agent, INTERVAL_S)
+        for loads, load in zip(recent, _loads_by_memory(host), strict=True):
+            loads.append(load)
+        for n, loads in enumerate(recent):
+            if statistics.fmean(loads) > OVERLOAD:
+                others = (statistics.fmean(other) for other in recent if other is not loads)
+                ongoing.setdefault(n, []).append(min(others) + _least_movable_load(host, n))
+            elif n in ongoing:
+                overloads.append(ongoing.pop(n))
     agent.stop()
     changes = collections.Counter(result.decision.instance.uuid for result in results)
     overloads += ongoing.values()
@@ -122,42 +111,10 @@ def _least_movable_load(host: SimulatedHost, node: int) -> float:
     return min((guest.cpu_demand for guest in floating), default=math.inf) / CPUS
 
 
-def _skip(*_: object) -> None:
-    pass
-
-
-class _DirectSampler:
-    """Takes what changes from the simulated host itself, and the rest from a real sample."""
-
-    def __init__(self, host: SimulatedHost, first: Sample) -> None:
-        self._host = host
-        self._first = first
-        self._wait_s = {pid: guest.wait_s for pid, guest in host.guests.items()}
-
-    def sample(self, *_: Any, **__: Any) -> Sample:
-        host, first, instances = self._host, self._first, []
-        for instance, guest in zip(first.snapshot.instances, host.guests.values(), strict=True):
-            waited_s, self._wait_s[guest.pid] = guest.wait_s - self._wait_s[guest.pid], guest.wait_s
-            held = first.topology.nodes_of(guest.cpuset)
-            instances.append(
-                dataclasses.replace(
-                    instance,
-                    cpu_demand=guest.cpu_demand,
-                    cpu_wait=waited_s / INTERVAL_S,
-                    run_share=shares(collections.Counter(cpu // CPUS for cpu in guest.vcpu_on)),
-                    resident_mib=guest.resident_mib(),
-                    confined_to=held if len(held) < len(host.cpus) else (),
-                )
-            )
-        nodes = {
-            n: dataclasses.replace(node, load=host.load(n))
-            for n, node in first.snapshot.nodes.items()
-        }
-        return dataclasses.replace(
-            first,
-            snapshot=dataclasses.replace(first.snapshot, nodes=nodes, instances=tuple(instances)),
-            written_cpus={guest.domain.uuid: guest.cpuset for guest in host.guests.values()},
-        )
+def _day(seed: int, mode: str) -> Figures:
+    logging.disable(logging.WARNING)
+    with scratch_directory() as directory:
+        return simulate(Path(directory), seed, mode)
 
 
 def main() -> None:
@@ -167,12 +124,10 @@ def main() -> None:
     parser.add_argument("--days", type=int, default=10, help="seeded days to simulate")
     parser.add_argument("--mode", choices=("enforce", "observe"), default="enforce")
     args = parser.parse_args()
-    logging.disable(logging.WARNING)
-    days = []
-    for seed in range(args.days):
-        with tempfile.TemporaryDirectory(prefix="vnuioa-bench-") as directory:
-            days.append(simulate(Path(directory), seed, args.mode))
-        print(f"Simulated day {seed}: {days[-1]}", flush=True)
+    with concurrent.futures.ProcessPoolExecutor() as pool:
+        days = list(pool.map(_day, range(args.days), [args.mode] * args.days))
+    for seed, day in enumerate(days):
+        print(f"Simulated day {seed}: {day}")
     if args.json:
         worst = ("most_changes", "longest_overload_s", "longest_on_a_full_host_s")
         print(json.dumps({key: max(getattr(day, key) for day in days) for key in worst}))

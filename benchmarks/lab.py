@@ -17,7 +17,7 @@ from tests.lab import images
 from tests.lab.base import CONFIGURATION
 from tests.lab.guests import ALL_CPUS, Guest, cpu_list
 from tests.lab.host import NIC_NODE, booted_host, cpus_of
-from vnuioa_agent.cmd._output.tables import table
+from vnuioa_agent.cli.output.tables import table
 
 # numad ignores a process of under 300 MiB.
 RAM_MIB = 384

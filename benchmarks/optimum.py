@@ -10,15 +10,15 @@ import statistics
 from scipy import optimize
 
 from benchmarks.simulator.throughput import LATENCY
-from vnuioa_agent._decide.step import decide_once
 from vnuioa_agent.conf import load
-from vnuioa_agent.conf._deciding import decide_options
+from vnuioa_agent.conf.deciding import decide_options
+from vnuioa_agent.decide.step import decide_once
 from vnuioa_agent.model.plan import History, Outcome, Plan
 from vnuioa_agent.model.room import Room
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Instance, Kind, NodeState, Snapshot
 from vnuioa_agent.policies import POLICIES
-from vnuioa_agent.policies.affinity import _rules
+from vnuioa_agent.policies.affinity import rules
 from vnuioa_agent.policies.guest import Guest, guests_of
 
 CPUS_PER_NODE, MIB_PER_NODE = 16, 65536
@@ -81,7 +81,7 @@ def _outcomes(guest: Guest) -> list[Outcome]:
     """Return all that rules 4 and 5 allow, however little it gains."""
     nodes = () if guest.fixed else guest.snapshot.nodes
     moves = (guest.moved((n,), memory) for n in nodes for memory in ((n,), ()))
-    return [guest.stay, *(m for m in moves if not _rules.is_parted(guest, m.locality.a_m))]
+    return [guest.stay, *(m for m in moves if not rules.is_parted(guest, m.locality.a_m))]
 
 
 def best_score(snapshot: Snapshot) -> float | None:

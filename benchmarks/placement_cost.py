@@ -18,13 +18,13 @@ import requests
 from placement import db_api
 
 from benchmarks import fleet
-from vnuioa_agent._decide.account import Account
-from vnuioa_agent._decide.tracker import Reading, Tracker
 from vnuioa_agent.conf import load
-from vnuioa_agent.conf._deciding import decide_options
+from vnuioa_agent.conf.deciding import decide_options
+from vnuioa_agent.decide.account import Account
+from vnuioa_agent.decide.tracker import Reading, Tracker
 from vnuioa_agent.model import report_format
-from vnuioa_agent.model._report_query import aggregate_of
 from vnuioa_agent.model.report import provider_name, provider_uuid
+from vnuioa_agent.model.report_query import aggregate_of
 from vnuioa_agent.model.snapshot import Snapshot
 from vnuioa_agent.reporting.reporter import Reporter
 from vnuioa_demo.host import SimulatedClock
@@ -115,7 +115,7 @@ def refresh_s(databases: Databases, hosts: int, rounds: int) -> float:
         cache, start = ReportCache(), time.process_time()
         cache.refresh()
         times.append(time.process_time() - start)
-        if len(cache.reading.prospects) != hosts:
+        if len(cache.reading.candidates) != hosts:
             raise SystemExit("The run does not count, as the cache lost some hosts")
     return statistics.median(times)
 

@@ -11,9 +11,9 @@ import statistics
 import time
 from collections.abc import Callable
 
-from vnuioa_agent._decide.step import decide_once
 from vnuioa_agent.conf import load
-from vnuioa_agent.conf._deciding import decide_options
+from vnuioa_agent.conf.deciding import decide_options
+from vnuioa_agent.decide.step import decide_once
 from vnuioa_agent.model.plan import History
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Instance, Kind, NodeState, Snapshot

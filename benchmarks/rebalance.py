@@ -8,15 +8,14 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vnuioa_agent._rebalance.cloud import Compute, Server
-from vnuioa_agent._rebalance.gather import gather
-from vnuioa_agent._rebalance.planner import Limits, plan
-from vnuioa_agent.model._claim import GuestCell, HostCell, Pages
-from vnuioa_agent.model._migration import HostOffer, Misplaced, Needs
-from vnuioa_agent.model.forecast import forecaster
 from vnuioa_agent.model.report import Report, ReportedNic
-from vnuioa_agent.model.settings import Settings
+from vnuioa_agent.model.scheduling.forecast import forecaster
+from vnuioa_agent.model.scheduling.nova_claim import GuestCell, HostCell, Pages
 from vnuioa_agent.model.snapshot import NodeState
+from vnuioa_agent.rebalance.cloud import Compute, Server
+from vnuioa_agent.rebalance.gather import gather
+from vnuioa_agent.rebalance.offer_format import HostOffer, Misplaced, Needs
+from vnuioa_agent.rebalance.planner import Limits, plan
 
 HOSTS, MISPLACED_PER_HOST, CPUS, MIB = 1000, 5, 32, 262144
 # With no room anywhere, every guest is tried, since the plan never fills.
@@ -59,7 +58,7 @@ def _host(number: int, loads: tuple[float, float]) -> tuple[Compute, str]:
     latency = {i: {j: 88 if i == j else 185 for j in nodes} for i in nodes}
     report = Report(int(time.time()), True, nodes, latency, (ReportedNic(number % 2),), 0)
     flags = frozenset(f"flag{n}" for n in range(200))
-    offer = HostOffer(misplaced, cells, {}, (4, 1), flags, Settings())
+    offer = HostOffer(misplaced, cells, {}, (4, 1), flags)
     room = {"MEMORY_MB": MIB}
     return Compute(name, name, report, 1, frozenset(), room, frozenset()), json.dumps(
         offer.as_json()

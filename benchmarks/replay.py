@@ -6,11 +6,9 @@ import dataclasses
 import itertools
 import json
 import logging
-import os
 import random
 import statistics
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -19,7 +17,8 @@ from benchmarks.replayer.reading import read_traces
 from benchmarks.replayer.run import Outcome, replay
 from benchmarks.replayer.trace import Trace
 from benchmarks.replayer.workload import LOADS, Workload, draw_workload
-from vnuioa_agent.cmd._output.tables import table
+from benchmarks.scratch import scratch_directory
+from vnuioa_agent.cli.output.tables import table
 from vnuioa_agent.model.errors import BadInput
 
 NODES = (2, 4, 8)
@@ -29,7 +28,6 @@ AT_MOST = {"refused_share": 0.001, "worst_guest_loss": 0.01, "longest_starved_s"
 AT_LEAST = {"io_near_nic": 0.9, "gain_vs_stock": 0}
 # The share of its work that a guest is assumed to lose when each thread has a cache of its own.
 PENALTIES = (-0.05, 0, 0.05, 0.1, 0.2)
-_IN_MEMORY = "/dev/shm"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,8 +93,7 @@ def _workloads(args: argparse.Namespace) -> Iterator[tuple[str, Workload]]:
 
 def _replay(workload: Workload, balancing: bool, with_agent: bool) -> Outcome:
     logging.disable(logging.WARNING)
-    fast = _IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else None
-    with tempfile.TemporaryDirectory(prefix="vnuioa-bench-", dir=fast) as directory:
+    with scratch_directory() as directory:
         return replay(workload, Path(directory), balancing=balancing, with_agent=with_agent)
 
 

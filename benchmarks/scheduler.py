@@ -70,7 +70,7 @@ def main() -> None:
             CONF.set_override("service_down_time", 36000)
             databases = placement_cost.Databases(directory)
             databases.use(HOSTS, reports=True)
-            if len(shared_cache().current().prospects) != HOSTS:
+            if len(shared_cache().current().candidates) != HOSTS:
                 raise SystemExit("The run does not count, as the reports were not read")
             print(f"Measured on {HOSTS} generated hosts, for a floating guest:")
             floating = max(overhead(name, specs, (), 61) for name, specs in FLOATING.items())

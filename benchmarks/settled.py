@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vnuioa_agent.model._siblings import DEFAULT_WORTH, work_of
+from vnuioa_agent.model.hyperthreads import DEFAULT_WORTH, work_of
 from vnuioa_demo.guest import nova_xml
 from vnuioa_demo.host import FOUR_SOCKET_RING, Hardware, SimulatedHost
 

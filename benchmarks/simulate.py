@@ -3,44 +3,55 @@
 import argparse
 import collections
 import concurrent.futures
-import dataclasses
 import itertools
 import json
 import logging
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from scipy import stats
 
 from benchmarks.simulator import cloud, throughput
 from benchmarks.simulator.cloud import Outcome, Setting
-from benchmarks.simulator.contenders import CONTENDERS
-from vnuioa_agent.cmd._output.tables import table
-from vnuioa_agent.model.settings import Settings
+from benchmarks.simulator.contenders import CONTENDERS, Contender
+from benchmarks.simulator.workload import STEP_S
+from vnuioa_agent.cli.output.tables import table
 from vnuioa_agent.survey.chart import draw_bars
 
-DEFAULTS = Settings(payback_s=600)
-NODES, GBPS, LOADS = (2, 4, 8), (10, 40), (0.3, 0.55, 0.8, 1.1)
+NODES, LOADS = (2, 4, 8), (0.3, 0.55, 0.8, 1.1)
 COMPARED = ("stock", "static", "weigher", "paper", "affinity", "bound")
-SWEEP: Mapping[str, Sequence[Mapping[str, float]]] = {
-    "alpha": ({"alpha": 0.3}, {"alpha": 1.0}),
-    "limits": ({"fill_limit": 0.65, "overload": 0.7}, {"fill_limit": 0.85, "overload": 0.9}),
-    "min_gain": ({"min_gain": 0.02}, {"min_gain": 0.15}),
-    "io_threshold": ({"io_threshold_per_s": 50_000},),
-}
+SWEEP = (
+    "",
+    "alpha = 0.3",
+    "alpha = 1",
+    "fill_limit = 0.65, overload = 0.7",
+    "fill_limit = 0.85, overload = 0.9",
+    "min_gain = 0.02",
+    "min_gain = 0.15",
+    "io_threshold = 50000",
+)
 Works = Mapping[str, float]
 
 
+class Run(NamedTuple):
+    """A setting, with one speed of NIC."""
+
+    nodes: int
+    gbps: int
+    load: float
+    seed: int
+
+
 def _all_contenders(setting: Setting) -> dict[str, Outcome]:
-    bounded = ("balancing", "affinity")
-    return {name: cloud.run(setting, name, DEFAULTS, name in bounded) for name in CONTENDERS}
+    return {name: cloud.run(setting, contender) for name, contender in CONTENDERS.items()}
 
 
-def _works(outcomes: Mapping[str, Outcome]) -> Works:
+def _works(outcomes: Mapping[str, Outcome], gbps: int) -> Works:
     """The bound is the higher of that for stock Nova's choice of hosts and that for ours."""
-    works = {name: outcome.work for name, outcome in outcomes.items()}
-    return {**works, "bound": max(outcome.bound for outcome in outcomes.values())}
+    works = {name: outcome.work[gbps] for name, outcome in outcomes.items()}
+    return {**works, "bound": max(outcomes[name].bound[gbps] for name in ("balancing", "affinity"))}
 
 
 def _baseline(works: Works) -> float:
@@ -51,25 +62,21 @@ def _gain(runs: Iterable[Works], name: str) -> float:
     return statistics.fmean(works[name] / _baseline(works) - 1 for works in runs)
 
 
-def _grouped(
-    runs: Mapping[Setting, Works], key: Callable[[Setting], str]
-) -> dict[str, list[Setting]]:
+def _grouped(runs: Mapping[Run, Works], key: Callable[[Run], str]) -> dict[str, list[Run]]:
     groups = collections.defaultdict(list)
     for setting in runs:
         groups[key(setting)].append(setting)
     return groups
 
 
-def _interval(
-    runs: Mapping[Setting, Works], group: Sequence[Setting], name: str
-) -> tuple[float, float]:
+def _interval(runs: Mapping[Run, Works], group: Sequence[Run], name: str) -> tuple[float, float]:
     """Return the mean gain, and half its 95% interval over the seeds."""
     seeds = {setting.seed for setting in group}
     gains = [_gain((runs[s] for s in group if s.seed == seed), name) for seed in seeds]
     return statistics.fmean(gains), float(stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains))
 
 
-def summary(runs: Mapping[Setting, Works]) -> dict[str, float]:
+def summary(runs: Mapping[Run, Works]) -> dict[str, float]:
     """Return the figures that have targets."""
     settings = _grouped(runs, lambda s: f"{s.nodes} {s.gbps} {s.load}").values()
     return {
@@ -80,7 +87,7 @@ def summary(runs: Mapping[Setting, Works]) -> dict[str, float]:
     }
 
 
-def _show(runs: Mapping[Setting, Works], chart: Path | None) -> None:
+def _show(runs: Mapping[Run, Works], chart: Path | None) -> None:
     by_load = _grouped(runs, lambda s: f"{s.load:.0%} load")
     groups = {
         **by_load,
@@ -98,48 +105,49 @@ def _show(runs: Mapping[Setting, Works], chart: Path | None) -> None:
 
 
 def _swept(setting: Setting) -> dict[str, float]:
-    changes = [{}, *itertools.chain(*SWEEP.values())]
-    base = cloud.run(setting, "balancing", DEFAULTS).work
+    base = cloud.run(setting, CONTENDERS["balancing"]).work[40]
+    confs = {change: "[scoring]\n" + change.replace(", ", "\n") + "\n" for change in SWEEP}
     return {
-        ", ".join(f"{key} {value:g}" for key, value in change.items()) or "the defaults": (
-            cloud.run(setting, "affinity", dataclasses.replace(DEFAULTS, **change)).work / base - 1  # type: ignore[arg-type]
-        )
-        for change in changes
+        change or "the defaults": cloud.run(setting, Contender(conf=conf)).work[40] / base - 1
+        for change, conf in confs.items()
     }
 
 
 def main() -> None:
     """Print the figures."""
     parser = argparse.ArgumentParser(prog="tools/bench simulate", description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="fewer hosts, days and seeds")
+    parser.add_argument("--quick", action="store_true", help="fewer hosts, steps and seeds")
     parser.add_argument("--sweep", action="store_true", help="instead, try other settings of ours")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the gains in a new file")
     parser.add_argument("--json", action="store_true", help="end with one JSON object")
     args = parser.parse_args()
     logging.basicConfig(level=logging.ERROR)
-    hosts, days, seeds = (2, 1, 2) if args.quick else (4, 2, 4)
+    hosts, steps, seeds = (2, 1, 2) if args.quick else (4, 8, 4)
     gains = (throughput.papers_gain(throughput.calibrated_nic(gbps)) for gbps in (40, 10))
     print("Calibration, not a result: the paper's set-up gains {:.1%} and {:.1%}.".format(*gains))
     with concurrent.futures.ProcessPoolExecutor() as pool:
         if args.sweep:
-            grid = [Setting(n, 40, load, 0, hosts, days) for n in NODES for load in LOADS]
+            grid = [Setting(n, load, 0, hosts, steps) for n in NODES for load in LOADS]
             swept = list(pool.map(_swept, grid))
             figures = {key: statistics.fmean(each[key] for each in swept) for key in swept[0]}
             rows = ([k, f"{figures[k]:+.2%}", f"{min(s[k] for s in swept):+.2%}"] for k in figures)
             print(table(["affinity at 40 GbE, with", "Mean gain", "Worst"], rows))
         else:
             grid = [
-                Setting(*s, hosts, days)
-                for s in itertools.product(NODES, GBPS, LOADS, range(seeds))
+                Setting(*s, hosts, steps) for s in itertools.product(NODES, LOADS, range(seeds))
             ]
             outcomes = dict(zip(grid, pool.map(_all_contenders, grid), strict=True))
-            runs = {setting: _works(each) for setting, each in outcomes.items()}
+            runs = {
+                Run(s.nodes, gbps, s.load, s.seed): _works(each, gbps)
+                for s, each in outcomes.items()
+                for gbps in cloud.GBPS
+            }
             _show(runs, args.chart)
-            host_days = len(grid) * hosts * days
+            host_hours = len(grid) * hosts * steps * STEP_S / 3600
             for name in CONTENDERS:
-                moves = sum(each[name].moves for each in outcomes.values()) / host_days
-                gib = sum(each[name].copied_gib for each in outcomes.values()) / host_days
-                print(f"{name}: {moves:.0f} moves and {gib:.0f} GiB copied, for each host and day")
+                moves = sum(each[name].moves for each in outcomes.values()) / host_hours
+                gib = sum(each[name].copied_gib for each in outcomes.values()) / host_hours
+                print(f"{name}: {moves:.0f} moves and {gib:.0f} GiB copied, for each host and hour")
             figures = summary(runs)
     if args.json:
         print(json.dumps({key: round(value, 4) for key, value in figures.items()}))

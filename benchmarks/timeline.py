@@ -8,11 +8,11 @@ import time
 import uuid
 from pathlib import Path
 
-from vnuioa_agent.model._spans import MINUTE_S, QUARTER_S, GuestSpan, KnownGuest, Minute, NodeSpan
-from vnuioa_agent.service._api.past import explain_past
-from vnuioa_agent.state._timeline import schema
-from vnuioa_agent.state._timeline.reader import open_timeline
-from vnuioa_agent.state._timeline.writer import write_minutes
+from vnuioa_agent.api.past import explain_past
+from vnuioa_agent.model.spans import MINUTE_S, QUARTER_S, GuestSpan, KnownGuest, Minute, NodeSpan
+from vnuioa_agent.state.timeline import schema
+from vnuioa_agent.state.timeline.reader import open_timeline
+from vnuioa_agent.state.timeline.writer import write_minutes
 
 _NO_LIMIT = 1 << 40
 
@@ -80,7 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--guests", type=int, default=200)
     with tempfile.TemporaryDirectory() as directory:
-        print(json.dumps(_measure(Path(directory, schema.FILE_NAME), parser.parse_args().guests)))
+        print(json.dumps(_measure(Path(directory, "timeline.db"), parser.parse_args().guests)))
 
 
 if __name__ == "__main__":

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from benchmarks.replayer.reading import read_traces
 from benchmarks.replayer.trace import Trace
-from vnuioa_agent._trial import analysis, design
-from vnuioa_agent._trial.estimate import Estimate
-from vnuioa_agent._trial.outcomes import CPU_PER_REQUEST
-from vnuioa_agent.model._fleet_trial import TREATMENT
 from vnuioa_agent.model.errors import BadInput
-from vnuioa_demo import _fleet
-from vnuioa_demo._fleet import BASELINE_DAYS, DAY_S, DAYS, TRIAL_DAYS, Day, Workload
+from vnuioa_agent.trial import analysis, design
+from vnuioa_agent.trial.estimate import Estimate
+from vnuioa_agent.trial.fleet_trial import TREATMENT
+from vnuioa_agent.trial.outcomes import CPU_PER_REQUEST
+from vnuioa_demo import trial_fleet
+from vnuioa_demo.trial_fleet import BASELINE_DAYS, DAY_S, DAYS, TRIAL_DAYS, Day, Workload
 
 _SHARED_TRACES = Path(__file__).parents[2] / "shared" / "traces"
 _KBIT_IN_A_PACKET = 8
@@ -64,7 +64,7 @@ def _power(expected: Estimate | None, effect: float) -> float:
 
 
 def _trials(
-    fleet: _fleet.Fleet, count: int, effect: float, draw: random.Random
+    fleet: trial_fleet.Fleet, count: int, effect: float, draw: random.Random
 ) -> Iterator[dict[str, float]]:
     """Yield what each randomisation of one fleet shows, without the effect and with it."""
     before = fleet.periods(0, BASELINE_DAYS)
@@ -79,7 +79,7 @@ def _trials(
     )
     for _ in range(count):
         arms = design.draw_arms(before, draw)
-        trial = _fleet.trial_of(arms)
+        trial = trial_fleet.trial_of(arms)
         without, planted = (
             analysis.analyse(
                 trial,
@@ -113,7 +113,7 @@ def _trials(
 
 def _source(folder: Path | None) -> tuple[str, Callable[[random.Random], Workload]]:
     if folder is None:
-        return "generated", _fleet.generated_workload
+        return "generated", trial_fleet.generated_workload
     by_trace = {trace.name: _workloads(trace) for trace in read_traces(folder)}
     if not (workloads := [each for found in by_trace.values() for each in found]):
         raise BadInput(f"no trace in {folder} has network traffic")
@@ -146,7 +146,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(f"{parser.prog}: {error}")
     draw, runs = random.Random(args.seed), list[dict[str, float]]()
     for _ in range(10 if args.quick else 50):
-        fleet = _fleet.Fleet(args.hosts, workload, draw)
+        fleet = trial_fleet.Fleet(args.hosts, workload, draw)
         runs += _trials(fleet, args.randomisations, args.effect, draw)
     figures = {key: round(statistics.fmean(run[key] for run in runs), 4) for key in runs[0]}
     print(f"SIMULATED: {len(runs)} trials of {args.hosts} hosts, with guests from: {name}")

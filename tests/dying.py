@@ -8,8 +8,8 @@ import signal
 import sys
 from unittest import mock
 
-from vnuioa_agent.applier.copy import Copy
-from vnuioa_agent.service._control.copier import Copier
+from vnuioa_agent.enforce.copier import Copier
+from vnuioa_agent.enforce.page_copy import Copy
 from vnuioa_agent.state.journal import Journal
 
 # Each step's method, and whether the agent dies after a call, given its object. None is before.
@@ -20,7 +20,7 @@ STEPS = {
         lambda journal: any(r.move for r in journal.records.all.values()),
     ),
     "re-pinned": (Copy, "step", None),
-    "copying": (Copy, "step", lambda copy: copy.share_left <= 0.6),
+    "copying": (Copy, "step", lambda copy: copy.stray_mib() <= 0.6 * copy.total_mib),
     "copied": (Copier, "_finish", None),
 }
 
@@ -41,7 +41,7 @@ def dying_at(step, die):
 
 
 if __name__ == "__main__":
-    from vnuioa_agent.cmd.agent import main
+    from vnuioa_agent.daemon.main import main
 
     with dying_at(sys.argv.pop(1), lambda: os.kill(os.getpid(), signal.SIGKILL)):
         sys.exit(main())

@@ -42,7 +42,7 @@ def application():
 
 
 def _conf():
-    """Return the running service's options, which its policy enforcer holds."""
+    """Return the running service's options, which its policy controller holds."""
     application()
     return policy._ENFORCER.conf
 

@@ -13,7 +13,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from vnuioa_agent.cmd import cli
+from vnuioa_agent.cli import main
 from vnuioa_demo.guest import nova_xml
 
 PROJECT = Path(__file__).parent.parent
@@ -80,7 +80,7 @@ class TestCase(unittest.TestCase):
         handlers, level = root.handlers[:], root.level
         try:
             with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-                code = cli.main([str(arg) for arg in args])
+                code = main.main([str(arg) for arg in args])
         except SystemExit as stop:
             code = stop.code
         finally:

@@ -5,8 +5,6 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 PYTHON=${PYTHON:-python3}
 
-# pbr takes the version from git, which a downloaded archive lacks.
-[[ -e .git ]] || export PBR_VERSION=${PBR_VERSION:-0.0.0}
 
 fail() {
     echo "$0: $*" >&2

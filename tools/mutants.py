@@ -1,6 +1,6 @@
 """Plant faults in the deciding, accounting and applying code with mutmut, and count those caught.
 
-Usage: tools/test mutants [MODULE...]    such as `_decide.leases`; the default is all of them
+Usage: tools/test mutants [MODULE...]    such as `decide.leases`; the default is all of them
 """
 
 import collections
@@ -14,7 +14,7 @@ from pathlib import Path
 _PROJECT = Path(__file__).parent.parent
 _COPY = _PROJECT / ".tox/mutated"
 _PACKAGES = ("vnuioa_agent", "vnuioa_demo", "tests")
-_MODULES = ("_decide.*", "applier.*", "model._record")
+_MODULES = ("decide.*", "enforce.leases", "enforce.limits", "enforce.page_copy", "model.record")
 _TARGET = 0.9
 # Each mutant that survives has run every test that reaches it, so only the quick ones are used.
 _CONFIGURATION = """
@@ -22,7 +22,13 @@ _CONFIGURATION = """
 source_paths = ["vnuioa_agent"]
 only_mutate = {files}
 also_copy = ["vnuioa_demo"]
-pytest_add_cli_args_test_selection = ["tests/unit/decide", "tests/unit/applier"]
+pytest_add_cli_args_test_selection = [
+    "tests/unit/decide",
+    "tests/unit/model/test_record.py",
+    "tests/unit/enforce/test_cpusets.py",
+    "tests/unit/enforce/test_page_copy.py",
+    "tests/unit/enforce/test_limits.py",
+]
 pytest_add_cli_args = ["-p", "no:cacheprovider", "--tb=no", "--assert=plain"]
 use_git_change_detection = false
 """
@@ -38,8 +44,7 @@ def _copy_project() -> None:
         shutil.copytree(_PROJECT / package, _COPY / package, ignore=shutil.ignore_patterns("*.pyc"))
     for path in (_COPY / "vnuioa_agent").rglob("*.py"):
         plain = r"    \2 = \1(lambda self: self.get_\2())\n\n    def get_\2(self)"
-        if path.parent.name != "_compat":
-            path.write_text(_PROPERTY.sub(plain, path.read_text()))
+        path.write_text(_PROPERTY.sub(plain, path.read_text()))
 
 
 def main(modules: list[str]) -> int:

@@ -6,7 +6,7 @@ NOVA_TEST_TOOLS=(oslotest psutil stestr wsgi-intercept)
 # Besides the scheduler's, the tests of what works without the agent extra.
 PLAIN_TESTS=(
     tests.functional.agent.test_{cache,limits}
-    tests.unit.cmd.test_plan
+    tests.unit.cli.test_plan
     tests.unit.host.test_topology
     tests.unit.nova.test_{claim,weigher}
 )

@@ -1,3 +1,3 @@
-from vnuioa_agent import _compat
+"""The agent that runs on each compute host, and the command `vnuioa`."""
 
-_compat.install()
+VERSION = "0.3.0"

@@ -5,12 +5,12 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 
-from vnuioa_agent.cmd._wiring.agent import build_agent
-from vnuioa_agent.cmd._wiring.machine import build_machine
 from vnuioa_agent.conf import load
+from vnuioa_agent.conf.machine import build_machine
+from vnuioa_agent.daemon.agent import Agent
+from vnuioa_agent.daemon.wiring import build_agent
 from vnuioa_agent.model.move import MoveResult
 from vnuioa_agent.privsep.guests import GuestControl
-from vnuioa_agent.service.agent import Agent
 from vnuioa_demo.host import SimulatedHost
 
 LOG = logging.getLogger(__name__)
@@ -47,21 +47,15 @@ def start_agent(
     """Build an agent from a configuration file, as the daemon does, and take its first reading."""
     path = "etc/vnuioa/vnuioa.conf"
     host.tree.write(path, configuration(host, mode, placement_url) + more_conf)
+    host.clock.stopping.clear()
     conf = load.agent_conf([str(host.tree.root / path)])
     machine = build_machine(conf)
     control = GuestControl(machine.root, machine.protected, lambda: host)
     agent = build_agent(conf, machine, host, control, host.clock)
     if on_result:
-        agent.enforcer.on_result = on_result
+        agent.controller.listeners.append(on_result)
     agent.cycle()
     return agent
-
-
-def run_cycles(host: SimulatedHost, agent: Agent, count: int) -> None:
-    """Let sampling intervals pass, with a cycle after each."""
-    for _ in range(count):
-        host.run(agent.interval_s)
-        agent.cycle()
 
 
 def advance(host: SimulatedHost, agent: Agent, seconds: float) -> None:

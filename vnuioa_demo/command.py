@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from vnuioa_agent._trial.estimate import need_statistics
-from vnuioa_agent.cmd._commands.base import DocumentCommand
-from vnuioa_agent.cmd._output.tables import paragraph, table
+from vnuioa_agent.cli.base import DocumentCommand
+from vnuioa_agent.cli.output.tables import paragraph, table
 from vnuioa_agent.model.errors import Error
 from vnuioa_agent.model.idlist import name_nodes
+from vnuioa_agent.trial.estimate import need_statistics
 
 
 class Demo(DocumentCommand):
@@ -36,7 +36,7 @@ class Demo(DocumentCommand):
         # A laptop's proxy settings must not carry our loopback requests away.
         os.environ["no_proxy"] = "127.0.0.1"
         # The agents that only keep the score would each warn that they report nowhere.
-        logging.getLogger("vnuioa_agent.cmd").setLevel(logging.ERROR)
+        logging.getLogger("vnuioa_agent.daemon.wiring").setLevel(logging.ERROR)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             from vnuioa_demo import story
@@ -44,7 +44,7 @@ class Demo(DocumentCommand):
             document = story.tell()
         if args.report:
             need_statistics()
-            from vnuioa_demo._sample_report import write_sample_report
+            from vnuioa_demo.sample_report import write_sample_report
 
             write_sample_report(args.report)
         return {**document, "report": args.report and str(args.report)}

@@ -7,7 +7,7 @@ from uuid import NAMESPACE_DNS, uuid5
 from xml.sax.saxutils import escape, quoteattr
 
 from vnuioa_agent.host.domain import Domain
-from vnuioa_demo._limits import CpuLimits
+from vnuioa_demo.kernel.limits import CpuLimits
 
 RAM_START = 0x7F0000000000
 HUGE_PAGE_MIB = 2

@@ -18,11 +18,11 @@ from vnuioa_agent.clock import Clock
 from vnuioa_agent.host.domain import Domain, parse_domain
 from vnuioa_agent.host.hypervisor import Counters
 from vnuioa_agent.model.errors import Refused
-from vnuioa_demo._cores import Cores
-from vnuioa_demo._limits import limits_of
-from vnuioa_demo._memory import Memory
-from vnuioa_demo._scheduler import Hog, Scheduler
 from vnuioa_demo.guest import HUGE_PAGE_MIB, RAM_START, SimulatedGuest
+from vnuioa_demo.kernel.cores import Cores
+from vnuioa_demo.kernel.limits import limits_of
+from vnuioa_demo.kernel.memory import Memory
+from vnuioa_demo.kernel.scheduler import Hog, Scheduler
 from vnuioa_demo.tree import Tree
 
 TWO_SOCKETS = ((10, 21), (21, 10))

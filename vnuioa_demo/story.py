@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from vnuioa_agent.daemon.agent import Agent
 from vnuioa_agent.model.move import MoveResult
 from vnuioa_agent.model.plan import Decision
-from vnuioa_agent.service.agent import Agent
 from vnuioa_demo import placement, scheduler
-from vnuioa_demo.agent import advance, run_cycles, start_agent
+from vnuioa_demo.agent import advance, start_agent
 from vnuioa_demo.guest import SimulatedGuest, nova_xml
 from vnuioa_demo.host import FOUR_SOCKET_RING, TWO_SOCKETS, Hardware, SimulatedHost
 
@@ -60,7 +60,8 @@ class _Cloud:
             self.run(host, 1)
 
     def run(self, host: SimulatedHost, cycles: int) -> None:
-        run_cycles(host, self.agents[host.name], cycles)
+        agent = self.agents[host.name]
+        advance(host, agent, cycles * agent.interval_s + 1)  # The report follows within a second.
 
     def boot(self, name: str, extra_specs: Mapping[str, str]) -> None:
         states = [scheduler.host_state(host) for host in self.hosts.values()]
@@ -111,16 +112,15 @@ def tell() -> dict[str, Any]:
 def _overload(cloud: _Cloud) -> dict[str, Any]:
     """Make the guests on the first guest's node run flat out, and watch the agent respond."""
     host, first = cloud.booted[_BOOTS[0][0]]
-    enforcer = cloud.agents[host.name].enforcer
+    agent = cloud.agents[host.name]
     results: list[MoveResult] = []
-    enforcer.on_result = results.append
-    host.run(enforcer.context.options.cooldown_s)
-    cloud.run(host, 1)
+    advance(host, agent, agent.controller.host.options.cooldown_s)
+    agent.controller.listeners.append(results.append)
 
     for guest in host.guests.values():
         if host.nodes_of(guest) == host.nodes_of(first):
             guest.cpu_demand = guest.domain.vcpus
-    cloud.run(host, 1)
+    cloud.run(host, 2)
     before = cloud.loads(host)
     cloud.run(host, _CYCLES_TO_SETTLE)
     return {
@@ -141,7 +141,7 @@ def _burst(cloud: _Cloud) -> dict[str, Any]:
     )
     agent, cpus, (node,) = cloud.agents[host.name], host.tree.cpuset(guest), host.nodes_of(guest)
     results: list[MoveResult] = []
-    agent.enforcer.on_result = results.append
+    agent.controller.listeners.append(results.append)
     guest.cpu_demand = guest.domain.vcpus
     host.start_hog(cpus, len(cpus) * 3 // 4)
     seconds = []

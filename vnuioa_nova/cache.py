@@ -1,6 +1,5 @@
 """Every host's report, read from placement and kept by each scheduler worker."""
 
-import functools
 import logging
 import os
 import random
@@ -13,10 +12,9 @@ from typing import Any, NamedTuple
 from nova import utils
 
 from vnuioa_agent.model import report_format
-from vnuioa_agent.model._candidate import Candidate, CandidateFactory
-from vnuioa_agent.model._report_query import read_summaries
 from vnuioa_agent.model.errors import BadInput, Unavailable, one_line
-from vnuioa_nova import conf
+from vnuioa_agent.model.report_query import read_summaries
+from vnuioa_agent.model.scheduling.candidate import Candidate, CandidateFactory
 from vnuioa_nova.conf import CONF
 
 LOG = logging.getLogger(__name__)
@@ -34,10 +32,10 @@ class _NoReports(Exception):
     """No agent has reported yet, so the resource class does not exist."""
 
 
-class Reading(NamedTuple):
+class Reports(NamedTuple):
     """The reports last read, by provider. `failing` says that a later read has failed."""
 
-    prospects: Mapping[str, Candidate]
+    candidates: Mapping[str, Candidate]
     failing: bool = False
 
 
@@ -46,7 +44,8 @@ class ReportCache:
 
     def __init__(self) -> None:
         self._client: Any = None
-        self.reading = Reading({})
+        self._factory = CandidateFactory()
+        self.reading = Reports({})
         self._fingerprints: dict[str, int] = {}
         self._unreadable: set[str] = set()
         self._lock = threading.Lock()
@@ -54,7 +53,7 @@ class ReportCache:
         self._wait_until = 0.0
         self._has_read, self._wanted, self._closed = (threading.Event() for _ in range(3))
 
-    def current(self) -> Reading:
+    def current(self) -> Reports:
         """Return the reports."""
         with self._lock:
             # With no interval each reader reads once, for the request that started it.
@@ -86,10 +85,6 @@ class ReportCache:
         """End the thread."""
         self._closed.set()
         self._wanted.set()
-
-    @functools.cached_property
-    def _factory(self) -> CandidateFactory:
-        return CandidateFactory(conf.settings())
 
     def _run(self) -> None:
         while not self._closed.is_set():
@@ -132,17 +127,17 @@ class ReportCache:
 
     def take(self, summaries: Mapping[str, Any]) -> None:
         """Keep the reports in placement's provider summaries. Only changed ones are decoded."""
-        known, prospects, fingerprints, unreadable = self.reading.prospects, {}, {}, {}
+        known, candidates, fingerprints, unreadable = self.reading.candidates, {}, {}, {}
         for number, (uuid, summary) in enumerate(summaries.items()):
             if not number % _REPORTS_PER_TURN:
                 time.sleep(0)
             totals = _totals_in(summary)
             fingerprints[uuid] = hash(tuple(totals.items()))
             if uuid in known and fingerprints[uuid] == self._fingerprints.get(uuid):
-                prospects[uuid] = known[uuid]
+                candidates[uuid] = known[uuid]
                 continue
             try:
-                prospects[uuid] = self._factory.of(report_format.decode(totals))
+                candidates[uuid] = self._factory.of(report_format.decode(totals))
             except BadInput as error:
                 unreadable[uuid] = error
         if new := sorted(unreadable.keys() - self._unreadable):
@@ -151,7 +146,7 @@ class ReportCache:
                 *(len(new), new[0], unreadable[new[0]]),
             )
         self._fingerprints, self._unreadable = fingerprints, set(unreadable)
-        self.reading = Reading(prospects)
+        self.reading = Reports(candidates)
 
 
 def _totals_in(summary: Any) -> dict[str, int]:

@@ -2,10 +2,7 @@
 
 from oslo_config import cfg, types
 
-from vnuioa_agent.model.settings import Settings
-
 GROUP = "vnuioa"
-_DEFAULTS = Settings()
 
 OPTS: list[cfg.Opt] = [
     cfg.FloatOpt(
@@ -54,16 +51,6 @@ OPTS: list[cfg.Opt] = [
         max=1,
         help="The CPU use assumed for each vCPU of a new guest.",
     ),
-    *(
-        cfg.FloatOpt(
-            name,
-            default=getattr(_DEFAULTS, name),
-            min=0.01 if name == "fill_limit" else 0,
-            max=1,
-            help=f"Must match the agents' [scoring] {name}.",
-        )
-        for name in ("alpha", "beta", "fill_limit", "keep_free")
-    ),
 ]
 
 # Nova makes filters and weighers with no arguments, so they can only use its global options.
@@ -74,11 +61,3 @@ CONF.register_opts(OPTS, GROUP)
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     """Return the options, for the sample file."""
     return [(GROUP, OPTS)]
-
-
-def settings() -> Settings:
-    """Return the model's settings."""
-    group = CONF.vnuioa
-    return Settings(
-        alpha=group.alpha, beta=group.beta, fill_limit=group.fill_limit, keep_free=group.keep_free
-    )

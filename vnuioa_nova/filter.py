@@ -26,7 +26,7 @@ class LocalityFilter(filters.BaseHostFilter):
             return hosts
         try:
             reading = shared_cache().current()
-            causes = [f.shortfall for f in forecasts(spec_obj, hosts, reading.prospects)]
+            causes = [f.shortfall for f in forecasts(spec_obj, hosts, reading.candidates)]
         except Exception:
             LOG.exception("No host can be shown to give the required locality")
             return []

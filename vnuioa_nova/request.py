@@ -7,17 +7,16 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from vnuioa_agent.model._candidate import Candidate, Shape
-from vnuioa_agent.model._claim import vcpus_by_node
-from vnuioa_agent.model._managed import NO_EXTRA_SPECS
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.flavor import CacheUse, Workload, cache_use_of, workload_of
-from vnuioa_agent.model.forecast import Forecast, Forecaster, Shortfall, forecaster
+from vnuioa_agent.model.guest_keys import NO_EXTRA_SPECS
 from vnuioa_agent.model.report import provider_uuid
-from vnuioa_nova import conf
-from vnuioa_nova._claim import Claim
+from vnuioa_agent.model.scheduling.candidate import Candidate, Shape
+from vnuioa_agent.model.scheduling.forecast import Forecast, Forecaster, Shortfall, forecaster
+from vnuioa_agent.model.scheduling.nova_claim import vcpus_by_node
+from vnuioa_nova.cell_fit import CellFit
 from vnuioa_nova.conf import CONF
-from vnuioa_nova.spec import _extra_specs, list_keys_of, newcomer_of
+from vnuioa_nova.spec import extra_specs_of, list_keys_of, newcomer_of
 
 _NO_REPORT, _STALE = Forecast(None, Shortfall.NO_REPORT), Forecast(None, Shortfall.STALE)
 # The service version of Nova 32, which is the first to write a guest's extra specs in its domain.
@@ -27,12 +26,12 @@ _provider_uuid = functools.lru_cache(maxsize=1 << 16)(provider_uuid)
 
 
 def forecasts(
-    spec: Any, hosts: Iterable[Any], prospects: Mapping[str, Candidate]
+    spec: Any, hosts: Iterable[Any], candidates: Mapping[str, Candidate]
 ) -> list[Forecast]:
     """Return what a RequestSpec would get on each HostState."""
-    guest, settings = newcomer_of(spec, CONF.vnuioa.demand_per_vcpu), conf.settings()
-    claim, wants_vgpu, follows_devices = Claim(spec), _wants_vgpu(spec), _follows_devices(spec)
-    wants_a_cache = cache_use_of(_extra_specs(spec)) is CacheUse.ONE
+    guest = newcomer_of(spec, CONF.vnuioa.demand_per_vcpu)
+    claim, wants_vgpu, follows_devices = CellFit(spec), _wants_vgpu(spec), _follows_devices(spec)
+    wants_a_cache = cache_use_of(extra_specs_of(spec)) is CacheUse.ONE
     keys = list_keys_of(spec)
     keys_without_specs = keys | {NO_EXTRA_SPECS}
     now, max_age_s = time.time(), CONF.vnuioa.report_max_age
@@ -41,7 +40,7 @@ def forecasts(
     def on(shape: Shape, device_nodes: Nodes) -> Forecaster:
         does_io = guest.io_intensive or (follows_devices and bool(device_nodes))
         there = dataclasses.replace(guest, io_intensive=does_io, device_nodes=device_nodes)
-        return forecaster(shape, there, settings)
+        return forecaster(shape, there)
 
     def pinned(host: Any, candidate: Candidate, vgpu: Nodes) -> Forecast:
         any_node_holds_it = min(candidate.free_mib) >= guest.memory_mib
@@ -66,7 +65,7 @@ def forecasts(
 
     results, forecast = [], pinned if claim.cells else floating
     for host in hosts:
-        candidate = prospects.get(_provider_uuid(host.uuid)) if host.uuid else None
+        candidate = candidates.get(_provider_uuid(host.uuid)) if host.uuid else None
         if candidate is None:
             results.append(_NO_REPORT)
         elif abs(now - candidate.timestamp) > max_age_s:
@@ -81,8 +80,8 @@ def forecasts(
 
 
 def _wants_vgpu(spec: Any) -> bool:
-    return any(_VGPU.fullmatch(key) and value != "0" for key, value in _extra_specs(spec).items())
+    return any(_VGPU.fullmatch(key) and value != "0" for key, value in extra_specs_of(spec).items())
 
 
 def _follows_devices(spec: Any) -> bool:
-    return workload_of(_extra_specs(spec)) is not Workload.CPU
+    return workload_of(extra_specs_of(spec)) is not Workload.CPU

@@ -5,9 +5,9 @@ from typing import Any
 from nova import objects
 from nova.scheduler import utils
 
-from vnuioa_agent.model import _managed, flavor
-from vnuioa_agent.model.forecast import Newcomer
+from vnuioa_agent.model import flavor, guest_keys
 from vnuioa_agent.model.report import TUNNELS
+from vnuioa_agent.model.scheduling.forecast import Newcomer
 
 
 def field(nova_object: Any, name: str) -> Any:
@@ -17,7 +17,7 @@ def field(nova_object: Any, name: str) -> Any:
 
 def demand_of(spec: Any) -> flavor.Demand:
     """Return how strongly a request asks for locality."""
-    return flavor.demand_of(_extra_specs(spec))
+    return flavor.demand_of(extra_specs_of(spec))
 
 
 def operation_of(spec: Any) -> str:
@@ -28,7 +28,7 @@ def operation_of(spec: Any) -> str:
         return "boot"
     # It sets the flavor for a resize and a cold migration alike, and saves it only afterwards.
     if "flavor" in spec.obj_what_changed():
-        saved = objects.RequestSpec.get_by_instance_uuid(spec._context, spec.instance_uuid)
+        saved = objects.RequestSpec.get_by_instance_uuid(spec.obj_context, spec.instance_uuid)
         if saved.flavor.flavorid != spec.flavor.flavorid:
             return "resize"
     return "move"
@@ -48,7 +48,7 @@ def port_physnets(pci_request: Any) -> set[str]:
 def newcomer_of(spec: Any, demand_per_vcpu: float) -> Newcomer:
     """Return the guest that a request is for."""
     ports = set[str]().union(*map(port_physnets, pci_requests_of(spec)))
-    workload = flavor.workload_of(_extra_specs(spec))
+    workload = flavor.workload_of(extra_specs_of(spec))
     networks = field(spec, "network_metadata")
     tunnels = [TUNNELS] if field(networks, "tunneled") else []
     return Newcomer(
@@ -77,10 +77,10 @@ def list_keys_of(spec: Any) -> frozenset[int]:
         "flavors": [field(its_flavor, "flavorid"), field(its_flavor, "name")],
     }
     unknown = {
-        _managed.UNKNOWN_PROJECT_NAME: not project_name,
-        _managed.ALREADY_NAMED: _exists(spec),
+        guest_keys.UNKNOWN_PROJECT_NAME: not project_name,
+        guest_keys.ALREADY_NAMED: _exists(spec),
     }
-    keys = _managed.keys_of({kind: filter(None, each) for kind, each in names.items()})
+    keys = guest_keys.keys_of({kind: filter(None, each) for kind, each in names.items()})
     return keys.union(key for key, applies in unknown.items() if applies)
 
 
@@ -96,5 +96,5 @@ def _exists(spec: Any) -> bool:
     return destination is not None and "cell" in destination
 
 
-def _extra_specs(spec: Any) -> Any:
+def extra_specs_of(spec: Any) -> Any:
     return field(field(spec, "flavor"), "extra_specs") or {}

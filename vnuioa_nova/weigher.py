@@ -65,7 +65,7 @@ class LocalityWeigher(weights.BaseHostWeigher):
     def _weigh(self, hosts: Sequence[Any], spec: Any) -> list[float]:
         if demand_of(spec) is Demand.OFF or (reading := shared_cache().current()).failing:
             return [0.0] * len(hosts)
-        found = [forecast.weight for forecast in forecasts(spec, hosts, reading.prospects)]
+        found = [forecast.weight for forecast in forecasts(spec, hosts, reading.candidates)]
         if not (known := [weight for weight in found if weight is not None]):
             return [0.0] * len(hosts)
         # A host that we know nothing about is neither favoured nor starved.

@@ -3,8 +3,8 @@
 import collections
 from collections.abc import Mapping
 
-from vnuioa_demo._cores import Cores
-from vnuioa_demo._fair import Claim, Cpus, fair_shares
+from vnuioa_demo.kernel.cores import Cores
+from vnuioa_demo.kernel.fair import CpuDemand, Cpus, fair_shares
 
 # A guest that gets less than this share of its due is starved.
 _STARVED = 0.9
@@ -25,10 +25,10 @@ class Harm:
         self.longest_starved_s = 0.0
         self.longest_starved = ""
 
-    def count(self, claims: Mapping[str, Claim], seconds: float) -> None:
+    def count(self, claims: Mapping[str, CpuDemand], seconds: float) -> None:
         """Take each guest's demand and cpuset for a time."""
         self._now_s += seconds
-        dues = self._work([Claim(claim.demand, self._every_cpu) for claim in claims.values()])
+        dues = self._work([CpuDemand(claim.demand, self._every_cpu) for claim in claims.values()])
         shares, starved_s = self._work(list(claims.values())), {}
         for (name, claim), due, share in zip(claims.items(), dues, shares, strict=True):
             self._due_s[name] += due * seconds
@@ -41,7 +41,7 @@ class Harm:
                     self.longest_starved = f"{name}, until {self._now_s:.0f} s"
         self._starved_s = starved_s
 
-    def _work(self, claims: list[Claim]) -> list[float]:
+    def _work(self, claims: list[CpuDemand]) -> list[float]:
         return self._cores.work(claims, fair_shares(claims))
 
     @property

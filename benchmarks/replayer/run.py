@@ -14,11 +14,11 @@ from benchmarks.replayer.workload import Guest, Workload
 from benchmarks.simulator import throughput
 from benchmarks.simulator.throughput import NIC_NODE, Nature, Running
 from vnuioa_agent.model.affinity import shares
-from vnuioa_demo._cores import Cores
-from vnuioa_demo._fair import Claim
 from vnuioa_demo.agent import advance, start_agent
 from vnuioa_demo.guest import SimulatedGuest, nova_xml
 from vnuioa_demo.host import Hardware, SimulatedHost
+from vnuioa_demo.kernel.cores import Cores
+from vnuioa_demo.kernel.fair import CpuDemand
 
 _NIC_GBPS = 40
 _PACKET_KBITS = 8
@@ -229,7 +229,7 @@ class _Run:
             if (guest := player.guest) is None:
                 continue
             cpus = self.host.tree.cpuset(guest) or self._every_cpu
-            claims[player.name] = Claim(guest.cpu_demand, cpus)
+            claims[player.name] = CpuDemand(guest.cpu_demand, cpus)
             copied_gib = (guest.copied_mib - player.copied_mib) / 1024
             player.copied_mib = guest.copied_mib
             if got := sum(guest.running_on.values()):

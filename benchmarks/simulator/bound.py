@@ -10,30 +10,31 @@ from collections.abc import Sequence
 from scipy import optimize
 
 from benchmarks.simulator import throughput
-from benchmarks.simulator.kernel import Host
-from benchmarks.simulator.throughput import Nic
+from benchmarks.simulator.throughput import Matrix, Nature, Nic
 
 _TANGENTS = 48
 
 
-def best_work(host: Host) -> float:
-    """Return the optimum. A guest with no I/O is as fast anywhere, so it is not placed."""
-    served = 1 / max(1, sum(host.loads()) / len(host.nodes))
-    quiet = served * sum(r.demand for r in host.residents if not r.nature.io)
-    if not (busy := [r for r in host.residents if r.nature.io]):
+def best_work(
+    latency: Matrix, cpus_per_node: int, nic: Nic, guests: Sequence[tuple[float, Nature]]
+) -> float:
+    """Return the optimum, given each guest's demand. One with no I/O is as fast anywhere."""
+    nodes = range(len(latency))
+    served = 1 / max(1, sum(demand for demand, _ in guests) / cpus_per_node / len(nodes))
+    quiet = served * sum(demand for demand, nature in guests if not nature.io)
+    if not (busy := [guest for guest in guests if guest[1].io]):
         return quiet
     # One variable for the CPUs of each guest on each node, and the last for the traffic carried.
-    pairs = [(resident, node) for resident in busy for node in host.nodes]
+    pairs = [(guest, node) for guest in range(len(busy)) for node in nodes]
     speeds = [
-        1
-        / min(throughput.cost(host.latency, r.nature, n, {m: 1}) for m in (n, throughput.NIC_NODE))
-        for r, n in pairs
+        1 / min(throughput.cost(latency, busy[g][1], n, {m: 1}) for m in (n, throughput.NIC_NODE))
+        for g, n in pairs
     ]
-    offered = [r.nature.io * speed for (r, _), speed in zip(pairs, speeds, strict=True)]
+    offered = [busy[g][1].io * speed for (g, _), speed in zip(pairs, speeds, strict=True)]
     limits: list[tuple[Sequence[float], float]] = [
-        *(([*(r is each for r, _ in pairs), 0], served * each.demand) for each in busy),
-        *(([*(n == node for _, n in pairs), 0], host.cpus) for node in host.nodes),
-        *(([*(-slope * o for o in offered), 1], at_0) for slope, at_0 in _tangents(host.nic)),
+        *(([*(g == at for g, _ in pairs), 0], served * each[0]) for at, each in enumerate(busy)),
+        *(([*(n == node for _, n in pairs), 0], cpus_per_node) for node in nodes),
+        *(([*(-slope * o for o in offered), 1], at_0) for slope, at_0 in _tangents(nic)),
     ]
     gains = [*(speed - o for speed, o in zip(speeds, offered, strict=True)), 1]
     rows, most = zip(*limits, strict=True)

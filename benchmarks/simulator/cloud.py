@@ -3,132 +3,101 @@
 import dataclasses
 import functools
 import random
-import uuid
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from unittest import mock
 
-from nova.scheduler import host_manager
-from oslo_utils import timeutils
-
+from benchmarks.scratch import scratch_directory
 from benchmarks.simulator import throughput, workload
-from benchmarks.simulator.contenders import CONTENDERS, ComputeNode
-from benchmarks.simulator.kernel import Host, Resident
-from benchmarks.simulator.workload import HOST_CPUS, HOST_MIB, STEP_S, Guest
-from vnuioa_agent.model._candidate import CandidateFactory
+from benchmarks.simulator.bound import best_work
+from benchmarks.simulator.contenders import ComputeNode, Contender, extra_specs
+from benchmarks.simulator.workload import STEP_S, Guest
 from vnuioa_agent.model.report import provider_uuid
-from vnuioa_agent.model.settings import Settings
-from vnuioa_demo.host import SimulatedClock
-from vnuioa_demo.scheduler import CONF, Scheduler, request_spec
+from vnuioa_agent.model.scheduling.candidate import CandidateFactory
+from vnuioa_demo.scheduler import Scheduler, host_state, request_spec
 from vnuioa_nova import cache
 
-# The share of a step that passes before a change takes effect: the agent's 60 s of smoothing and
-# three plans, and then a copy of some 8 GiB at 256 MiB a second. The kernel's pages wait as long.
-_LAG = 120 / STEP_S
-
-
-@dataclasses.dataclass(frozen=True)
-class Setting:
-    """A fleet, and the days that it runs for."""
-
-    nodes: int
-    gbps: int
-    load: float
-    seed: int
-    hosts: int
-    days: int
-
-
-@dataclasses.dataclass(frozen=True)
-class Outcome:
-    """Totals over all hosts and steps. `bound` is 0 unless it was asked for."""
-
-    work: float
-    bound: float
-    moves: int
-    copied_gib: float
-
-
-def run(setting: Setting, name: str, settings: Settings, with_bound: bool = False) -> Outcome:
-    """Run one contender."""
-    random.seed(setting.seed)  # For the ties that Nova and our weigher break by chance.
-    contender, clock = CONTENDERS[name], SimulatedClock()
-    nic = throughput.calibrated_nic(setting.gbps)
-    hosts = [
-        Host(f"host-{n}", setting.nodes, nic, contender.balancing) for n in range(setting.hosts)
-    ]
-    computes = [ComputeNode(host, contender, settings, clock) for host in hosts]
-    steps = setting.days * workload.STEPS_PER_DAY
-    waiting = workload.guests(setting.seed, setting.hosts, setting.load, steps)[::-1]
-    nova = _Nova(contender.weighs, settings)
-    work = bound = copied_mib = 0.0
-    for step in range(steps):
-        for host in hosts:
-            host.residents = [
-                r for r in host.residents if step < r.guest.arrives + len(r.guest.life)
-            ]
-            for resident in host.residents:
-                (resident.demand, resident.nature), resident.copied_mib = resident.guest.at(step), 0
-        for compute in computes:
-            compute.sample()
-        while waiting and waiting[-1].arrives == step:
-            guest = waiting.pop()
-            nova.choose(computes, guest).boot(Resident(guest, *guest.at(step)))
-        for compute, host in zip(computes, hosts, strict=True):
-            host.schedule()
-            compute.watch()
-            work += _LAG * host.work()
-        clock.sleep(_LAG * STEP_S)
-        for compute, host in zip(computes, hosts, strict=True):
-            compute.act()
-            host.schedule()
-            compute.watch()
-            host.follow_threads()
-            work += (1 - _LAG) * host.work(paying_for_copies=True)
-            copied_mib += sum(resident.copied_mib for resident in host.residents)
-            bound += _best_work(host) if with_bound else 0
-        clock.sleep((1 - _LAG) * STEP_S)
-    return Outcome(work, bound, sum(compute.moves for compute in computes), copied_mib / 1024)
-
-
-def _best_work(host: Host) -> float:
-    from benchmarks.simulator.bound import best_work  # It alone needs SciPy.
-
-    return best_work(host)
-
+GBPS = (10, 40)
+# Work is counted this often.
+_TICK_S = 10
+# The first guests boot over this time, in which nothing is counted.
+_WARM_UP_S = 300
 
 _scheduler = functools.cache(Scheduler)
 
 
-class _Nova:
-    """Its own default filters and weighers. Our reports reach ours without going by placement."""
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """A fleet, and the steps that it runs for."""
 
-    def __init__(self, weighs: bool, settings: Settings) -> None:
-        self._weighs, self._factory = weighs, CandidateFactory(settings)
-        for name in ("alpha", "fill_limit"):
-            CONF.set_override(name, getattr(settings, name), "vnuioa")
-
-    def choose(self, computes: Sequence[ComputeNode], guest: Guest) -> ComputeNode:
-        states = [_state(compute.host) for compute in computes]
-        reports = {
-            provider_uuid(state.uuid): self._factory.of(compute.report())
-            for state, compute in zip(states, computes, strict=True)
-            if self._weighs
-        }
-        specs = {"vnuioa:workload": "io"} if guest.declared_io else {}
-        spec = request_spec(guest.vcpus, guest.memory_mib, specs)
-        fitting = [state for state in states if state.free_ram_mb >= guest.memory_mib]
-        with mock.patch.object(cache.ReportCache, "current", lambda _: cache.Reading(reports)):
-            best = _scheduler(self._weighs).rank(fitting, spec)[0]
-        return next(compute for compute in computes if compute.host.name == best)
+    nodes: int
+    load: float
+    seed: int
+    hosts: int
+    steps: int
 
 
-def _state(host: Host) -> Any:
-    state = host_manager.HostState(host.name, host.name, "cell1")
-    state.uuid = str(uuid.uuid5(uuid.NAMESPACE_DNS, host.name))
-    state.service = {"disabled": False, "forced_down": False, "last_seen_up": timeutils.utcnow()}
-    state.vcpus_total, state.cpu_allocation_ratio = HOST_CPUS, 4.0
-    state.vcpus_used = sum(resident.guest.vcpus for resident in host.residents)
-    state.total_usable_ram_mb, state.hypervisor_version = HOST_MIB, 0
-    state.free_ram_mb = HOST_MIB - sum(resident.guest.memory_mib for resident in host.residents)
-    return state
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """Totals over all hosts and steps. `work` and `bound` are for each speed of NIC."""
+
+    work: Mapping[int, float]
+    bound: Mapping[int, float]
+    moves: int
+    copied_gib: float
+
+
+def run(setting: Setting, contender: Contender) -> Outcome:
+    """Run one contender."""
+    random.seed(setting.seed)  # For the ties that Nova and our weigher break by chance.
+    with scratch_directory() as directory:
+        computes = [
+            ComputeNode(Path(directory, f"host-{n}"), setting.nodes, contender, setting.seed)
+            for n in range(setting.hosts)
+        ]
+        outcome = _run(setting, computes, weighs=contender.conf is not None)
+        for compute in computes:
+            compute.stop()
+    return outcome
+
+
+def _run(setting: Setting, computes: Sequence[ComputeNode], weighs: bool) -> Outcome:
+    guests = workload.guests(setting.seed, setting.hosts, setting.load, setting.steps)
+    first, ticks = [guest for guest in guests if not guest.arrives], _WARM_UP_S // _TICK_S
+    for tick in range(ticks):
+        for compute in computes:
+            compute.run(_TICK_S, 0)
+        _start(computes, first[tick::ticks], 0, weighs)
+    for compute in computes:
+        compute.moves.clear()
+        compute.copied_mib = 0
+    work, bound = dict.fromkeys(GBPS, 0.0), dict.fromkeys(GBPS, 0.0)
+    for step in range(setting.steps):
+        _start(computes, [guest for guest in guests if 0 < guest.arrives == step], step, weighs)
+        for compute in computes:
+            cpus, demands = len(compute.host.cpus[0]), [g.at(step) for g in compute.guests]
+            seen = [compute.run(_TICK_S, step) for _ in range(STEP_S // _TICK_S)]
+            for gbps in GBPS:
+                host = compute.latency, cpus, throughput.calibrated_nic(gbps)
+                work[gbps] += sum(throughput.throughput(*host, each) for each in seen) / len(seen)
+                bound[gbps] += best_work(*host, demands)
+    moves = sum(bool(move.copied_mib) for compute in computes for move in compute.moves)
+    return Outcome(work, bound, moves, sum(compute.copied_mib for compute in computes) / 1024)
+
+
+def _start(
+    computes: Sequence[ComputeNode], guests: Sequence[Guest], step: int, weighs: bool
+) -> None:
+    """Nova's default filters and weighers choose. Reports reach ours without going by placement."""
+    by_name, factory = {compute.host.name: compute for compute in computes}, CandidateFactory()
+    reports = {
+        provider_uuid(c.host.compute_uuid): factory.of(c.report()) for c in computes if weighs
+    }
+    with mock.patch.object(cache.ReportCache, "current", lambda _: cache.Reports(reports)):
+        for guest in guests:
+            states = (host_state(compute.host) for compute in computes)
+            fitting = [state for state in states if state.free_ram_mb >= guest.memory_mib]
+            spec = request_spec(guest.vcpus, guest.memory_mib, extra_specs(guest))
+            by_name[_scheduler(weighs).rank(fitting, spec)[0]].boot(guest)
+    for compute in computes:
+        compute.begin(step)

@@ -14,7 +14,7 @@ from unittest import mock
 import sqlalchemy
 
 from tests import support
-from vnuioa_agent.cmd import agent
+from vnuioa_agent.daemon import main as daemon
 from vnuioa_demo.guest import nova_xml
 from vnuioa_demo.host import Hardware, SimulatedHost
 
@@ -73,10 +73,10 @@ def main():
     host = FollowingHost(Path(root), name, database_url, int(busy_node))
     # The host lives in this process, so the daemon must not fork its helper.
     with (
-        mock.patch.multiple(agent, Libvirt=lambda uri: host, Libnuma=lambda: host),
+        mock.patch.multiple(daemon, Libvirt=lambda uri: host, Libnuma=lambda: host),
         mock.patch("os.geteuid", return_value=1),
     ):
-        return agent.main()
+        return daemon.main()
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ import yaml
 from tests import support
 from tests.cloud.base import CloudTestCase
 from tests.placement import free_port
-from vnuioa_agent._trial.own_outcome import query_prometheus
 from vnuioa_agent.model.errors import BadInput
+from vnuioa_agent.trial.own_outcome import query_prometheus
 
 ALERTS = support.PROJECT / "etc/prometheus/alerts.yml"
 DASHBOARD = support.PROJECT / "etc/prometheus/dashboard.json"

@@ -10,7 +10,7 @@ from tests.lab import images as lab
 HERE = Path(__file__).parent
 CACHE = lab.CACHE.with_name("devstack")
 PROJECTS = ("devstack", "requirements", "keystone", "glance", "placement", "neutron", "nova")
-BUILD_REQUIREMENTS = ("pbr", "setuptools")
+BUILD_REQUIREMENTS = ("setuptools",)
 PASSED_TO_ROOT = "VNUIOA_LAB_MIRROR,PIP_CERT,PIP_INDEX_URL,https_proxy"
 
 

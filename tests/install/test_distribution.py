@@ -10,7 +10,7 @@ from tests.install.base import CommandTestCase
 PRIVATE = ("unshare", "--map-root-user", "--mount", "sh", "-ec")
 SET_UP = "mount --bind local /usr/local; export PATH=/usr/sbin:/usr/bin; unset PYTHONPATH"
 PLUGIN = """
-import importlib.metadata, importlib.util, vnuioa_agent.model.forecast
+import importlib.metadata, importlib.util, vnuioa_agent.model.scheduling.forecast
 print(*importlib.metadata.entry_points(group="nova.api.extra_spec_validators").names)
 print(importlib.util.find_spec("vnuioa_nova.weigher").origin)
 """

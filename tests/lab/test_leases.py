@@ -7,7 +7,7 @@ import time
 from tests.lab import images
 from tests.lab.base import DEFAULT_PACE, LabTestCase
 from tests.lab.host import NIC_NODE, cpus_of
-from vnuioa_agent.cmd._commands.times import past_time
+from vnuioa_agent.cli.times import past_time
 
 AWAY = 2
 LET_GO_S, TO_ITS_NIC_S, UNSTARVED_S = 3, 75, 600

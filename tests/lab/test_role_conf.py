@@ -6,7 +6,7 @@ from oslo_config import cfg
 
 from tests import support
 from vnuioa_agent.conf import load
-from vnuioa_agent.conf._mistakes import find_mistakes
+from vnuioa_agent.conf.mistakes import find_mistakes
 
 ROLE = support.PROJECT / "etc/ansible/roles/vnuioa_agent"
 MODULE = runpy.run_path(str(ROLE / "module_utils/vnuioa_conf_text.py"))

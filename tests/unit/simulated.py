@@ -4,9 +4,9 @@ import json
 import socket
 
 from tests import support
-from vnuioa_agent.service._api import unix_socket
-from vnuioa_agent.service._api.methods import Api
-from vnuioa_demo.agent import advance, run_cycles, start_agent
+from vnuioa_agent.api import unix_socket
+from vnuioa_agent.api.methods import Api
+from vnuioa_demo.agent import advance, start_agent
 from vnuioa_demo.guest import nova_xml
 from vnuioa_demo.host import FOUR_SOCKET_RING, Hardware, SimulatedHost
 
@@ -16,6 +16,18 @@ IO_FLAVOR = {"vnuioa:workload": "io"}
 # 4 MiB a second, so that a copy of 128 MiB needs several cycles.
 SLOW_COPY = "[moves]\ncopy_rate = 4\n"
 PINNED = '<numatune><memory mode="strict" nodeset="{}"/></numatune>'
+
+
+def cycles(host, agent, count=1):
+    """Let sampling intervals pass in which the agent does nothing, with a cycle after each."""
+    for _ in range(count):
+        host.run(agent.interval_s)
+        agent.cycle()
+
+
+def api_of(agent):
+    control, switches = agent.controller.leases.control, agent.controller.gate.switches
+    return Api(agent.machine, control, switches, agent.view, agent.steerer.control)
 
 
 class SimulatedTestCase(support.TestCase):
@@ -40,16 +52,15 @@ class SimulatedTestCase(support.TestCase):
         """Start an agent. Unless told otherwise it smooths briefly, to move at the third cycle."""
         more = f"[moves]\nsmoothing = {smoothing_s}\n{conf}"
         self.agent = start_agent(self.host, mode, more_conf=more, on_result=self.results.append)
-        self.addCleanup(self.agent.enforcer.journal.close)
+        self.addCleanup(self.agent.controller.journal.close)
 
     def answer(self):
         """Have the agent answer on its socket, as the daemon does."""
-        context, path = self.agent.enforcer.context, unix_socket.socket_path(self.tree.root)
+        path = unix_socket.socket_path(self.tree.root)
         path.parent.mkdir(parents=True, exist_ok=True)
         server = unix_socket.Server(path)
         self.addCleanup(server.server_close)
-        parts = context.machine, context.leases.control, context.switches, self.agent.view
-        self.api = Api(*parts, interrupts=self.agent.steerer.control)
+        self.api = api_of(self.agent)
         server.answer_with(self.api)
         # Its thread would otherwise spin on the closed socket, and slow every later test.
         self.addCleanup(server.shutdown)
@@ -72,7 +83,7 @@ class SimulatedTestCase(support.TestCase):
         return self.vnuioa(*args, "--config-file", self.tree.root / "etc/vnuioa/vnuioa.conf")
 
     def cycles(self, count):
-        run_cycles(self.host, self.agent, count)
+        cycles(self.host, self.agent, count)
 
     def wait(self, seconds):
         advance(self.host, self.agent, seconds)
@@ -92,7 +103,10 @@ class SimulatedTestCase(support.TestCase):
         return nodes if len(nodes) < len(self.host.cpus) else []
 
     def record(self, guest):
-        return self.agent.enforcer.journal.records.get(guest.domain.uuid, guest.domain.name)
+        return self.agent.controller.journal.records.get(guest.domain.uuid, guest.domain.name)
+
+    def leased_on_record(self):
+        return [r.name for r in self.agent.controller.journal.records.all.values() if r.lease]
 
     def confine(self, guest, cpus):
         self.tree.write(f"sys/fs/cgroup/{guest.cgroup}/cpuset.cpus", cpus)

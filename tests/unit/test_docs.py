@@ -15,7 +15,7 @@ from oslo_config import cfg, generator
 
 from tests import hosts, support
 from tests.unit.simulated import PINNED, TRAFFIC, SimulatedTestCase
-from vnuioa_agent.cmd import cli
+from vnuioa_agent.cli import main
 from vnuioa_agent.conf import load
 from vnuioa_agent.model import snapshot_format
 from vnuioa_agent.reporting.metrics import Metrics
@@ -84,7 +84,7 @@ class ConfigurationTest(support.TestCase):
 
 class CommandLineTest(support.TestCase):
     def parse(self, line, whole=True):
-        app = cli.Vnuioa()
+        app = main.Vnuioa()
         command, name, arguments = app.command_manager.find_command(shlex.split(line)[1:])
         parser = command(app, None, name).get_parser(name)
         if whole:

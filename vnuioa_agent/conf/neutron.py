@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from vnuioa_agent.conf._ml2 import MAPPINGS, read_ml2
+from vnuioa_agent.conf.ml2 import MAPPINGS, read_ml2
 from vnuioa_agent.model.errors import BadInput
 
 LOG = logging.getLogger(__name__)

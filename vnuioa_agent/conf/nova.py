@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from oslo_config import cfg
 
-from vnuioa_agent.conf._device_spec import parse_device_specs
-from vnuioa_agent.conf._nova_layout import Layout, find_layout
+from vnuioa_agent.conf.device_spec import parse_device_specs
 from vnuioa_agent.conf.load import parse
-from vnuioa_agent.host._physnets import DeviceSpec
+from vnuioa_agent.conf.nova_layout import Layout, find_layout
 from vnuioa_agent.host.cpus import NovaCpus
+from vnuioa_agent.host.physnets import DeviceSpec
 from vnuioa_agent.host.protected import NovaFacts
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.idlist import parse_ids

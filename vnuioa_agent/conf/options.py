@@ -5,7 +5,7 @@ import socket
 from keystoneauth1 import loading
 from oslo_config import cfg, types
 
-from vnuioa_agent.model import _siblings
+from vnuioa_agent.model import hyperthreads
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.policies import POLICIES
 
@@ -76,8 +76,8 @@ HARDWARE = [
     ),
     cfg.FloatOpt(
         "sibling_worth",
-        default=_siblings.DEFAULT_WORTH,
-        min=_siblings.LEAST_WORTH,
+        default=hyperthreads.DEFAULT_WORTH,
+        min=hyperthreads.LEAST_WORTH,
         max=1,
         help="What a core's second thread adds to it, as a share of the first. 1 counts every "
         "hyper-thread as a whole CPU.",
@@ -287,7 +287,7 @@ _TIMELINE: list[cfg.Opt] = [
     ),
 ]
 
-_INTERRUPTS: list[cfg.Opt] = [
+INTERRUPTS: list[cfg.Opt] = [
     cfg.BoolOpt(
         "steer",
         default=False,
@@ -368,7 +368,7 @@ def own_groups() -> list[tuple[str | None, list[cfg.Opt]]]:
         ("scoring", SCORING),
         ("guests", GUESTS),
         ("moves", MOVES),
-        ("interrupts", _INTERRUPTS),
+        ("interrupts", INTERRUPTS),
         ("reporting", REPORTING),
         ("timeline", _TIMELINE),
         ("trial", _TRIAL),

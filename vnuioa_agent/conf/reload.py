@@ -8,7 +8,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from vnuioa_agent.conf import load, options
-from vnuioa_agent.conf._mistakes import find_mistakes, guest_list_slip
+from vnuioa_agent.conf.mistakes import find_mistakes, guest_list_slip
 
 _FAILED = "the last reload failed, and may have been meant to change the mode or [guests]"
 
@@ -52,7 +52,7 @@ class Files:
         self._in_force.update((key, new) for key, new in changed.items() if key.mutable)
         return [key._replace(value=new) if key.mutable else key for key, new in changed.items()]
 
-    def mistakes(self) -> list[str]:
+    def mistakes(self) -> dict[str, bool]:
         """Return the lines that do not do what was meant, as of the last call of `changes`."""
         return find_mistakes(self._last_read)
 
@@ -66,7 +66,7 @@ class Files:
             in_force = {(key.group, key.name): value for key, value in self._in_force.items()}
             same = bool(conf.config_file or conf.config_dir) and conf.mode == in_force[None, "mode"]
             same = same and all(conf.guests[n] == in_force["guests", n] for n in conf.guests)
-        return guest_list_slip(conf) if same or self._taken else _FAILED
+        return guest_list_slip(find_mistakes(conf)) if same or self._taken else _FAILED
 
 
 def _values(conf: cfg.ConfigOpts) -> dict[Change, Any]:

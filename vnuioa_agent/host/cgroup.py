@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from vnuioa_agent.host.files import read, read_ids, read_optional
 from vnuioa_agent.host.process import Process
-from vnuioa_agent.model._python import Self
+from vnuioa_agent.model.backports import Self
 from vnuioa_agent.model.idlist import format_ids
 
 MOUNT = "sys/fs/cgroup"

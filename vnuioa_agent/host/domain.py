@@ -4,8 +4,8 @@ import collections
 import dataclasses
 from xml.etree import ElementTree
 
-from vnuioa_agent.host import _xml
-from vnuioa_agent.host._claimed import DomainClaim, claim_of
+from vnuioa_agent.host import xml_parsing
+from vnuioa_agent.host.claimed import DomainClaim, claim_of
 from vnuioa_agent.model import flavor
 from vnuioa_agent.model.flavor import CacheUse
 from vnuioa_agent.model.idlist import parse_ids
@@ -100,8 +100,8 @@ class Domain:
 
 def parse_domain(xml: str) -> Domain:
     """Read the XML that libvirt returns, or raise Refused."""
-    with _xml.refusing_damage():
-        return domain_of(_xml.parse(xml))
+    with xml_parsing.refusing_damage():
+        return domain_of(xml_parsing.parse(xml))
 
 
 def domain_of(root: ElementTree.Element) -> Domain:

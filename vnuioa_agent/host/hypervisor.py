@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol, TypeVar
 
-from vnuioa_agent.host._calls import LimitedCalls
+from vnuioa_agent.host.calls import LimitedCalls
 from vnuioa_agent.host.domain import Domain, parse_domain
 from vnuioa_agent.model.errors import Busy, Error, Refused, Unavailable, one_line
 from vnuioa_agent.outage import Outage

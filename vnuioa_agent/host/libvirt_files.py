@@ -7,7 +7,7 @@ import contextlib
 import functools
 from pathlib import Path
 
-from vnuioa_agent.host import _xml
+from vnuioa_agent.host import xml_parsing
 from vnuioa_agent.host.domain import Domain, domain_of
 from vnuioa_agent.model.errors import Refused, one_line
 
@@ -40,7 +40,7 @@ def running_names(root: Path) -> list[str]:
 def _read(directory: Path, name: str) -> tuple[Domain, int | None]:
     if "/" in name:
         raise Refused(f"{one_line(name)} is not the name of a domain")
-    with _xml.refusing_damage():
+    with xml_parsing.refusing_damage():
         domain, pid = _parse((directory / f"{name}.xml").read_bytes())
         if domain.name != name or not domain.uuid:
             raise ValueError("it has another name, or no UUID")
@@ -49,6 +49,6 @@ def _read(directory: Path, name: str) -> tuple[Domain, int | None]:
 
 @functools.lru_cache(maxsize=8)
 def _parse(xml: bytes) -> tuple[Domain, int | None]:
-    root = _xml.parse(xml)
+    root = xml_parsing.parse(xml)
     pid = root.get("pid")
     return domain_of(next(root.iter("domain"), root)), None if pid is None else int(pid)

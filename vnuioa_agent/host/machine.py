@@ -5,13 +5,13 @@ import functools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from vnuioa_agent.host._physnets import DeviceSpec
 from vnuioa_agent.host.latency import mlc, store
 from vnuioa_agent.host.paths.netlink import Netlink
+from vnuioa_agent.host.physnets import DeviceSpec
 from vnuioa_agent.host.protected import Protected
 from vnuioa_agent.host.scope import Scope
 from vnuioa_agent.host.topology import check_fit, read_topology, with_latency
-from vnuioa_agent.model import _siblings
+from vnuioa_agent.model import hyperthreads
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.idlist import format_ids
 from vnuioa_agent.model.topology import Latency, Topology
@@ -37,7 +37,7 @@ class Machine:
     reader: Protected | None = None
     tunnel_ip: str = ""
     device_specs: tuple[DeviceSpec, ...] = ()
-    sibling_worth: float = _siblings.DEFAULT_WORTH
+    sibling_worth: float = hyperthreads.DEFAULT_WORTH
 
     @functools.cached_property
     def protected(self) -> Protected:
@@ -53,6 +53,11 @@ class Machine:
     def journal_file(self) -> Path:
         """Where each action is recorded."""
         return self.state_directory / "journal.db"
+
+    @property
+    def timeline_file(self) -> Path:
+        """Where each guest's past is kept."""
+        return self.state_directory / "timeline.db"
 
     @property
     def probe_file(self) -> Path:

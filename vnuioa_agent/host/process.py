@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from vnuioa_agent.host.files import read
-from vnuioa_agent.model._python import Self
+from vnuioa_agent.model.backports import Self
 
 GONE = (FileNotFoundError, ProcessLookupError)
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from vnuioa_agent.host import libvirt_files
-from vnuioa_agent.host._caches import kernel_balances_caches
-from vnuioa_agent.host._unmovable import merged_mib
+from vnuioa_agent.host.caches import kernel_balances_caches
 from vnuioa_agent.host.cpus import NovaCpus
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.paths import dpdk, ovsdb
-from vnuioa_agent.host.paths._openflow import read_networks
+from vnuioa_agent.host.paths.openflow import read_networks
 from vnuioa_agent.host.process import Process
+from vnuioa_agent.host.unmovable import merged_mib
 from vnuioa_agent.model.errors import Unavailable, one_line
 
 

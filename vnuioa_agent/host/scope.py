@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from vnuioa_agent.host.domain import Domain
-from vnuioa_agent.model._managed import Managed, normalized
-from vnuioa_agent.model._python import Self
+from vnuioa_agent.model.backports import Self
+from vnuioa_agent.model.guest_keys import Managed, normalized
 from vnuioa_agent.model.snapshot import Kind
 
 
@@ -18,7 +18,7 @@ class Selection:
     instances: frozenset[str] = frozenset()
     projects: frozenset[str] = frozenset()
     flavors: frozenset[str] = frozenset()
-    _typed: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict, compare=False)
+    typed: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, instances: Iterable[str], projects: Iterable[str], flavors: Iterable[str]) -> Self:
@@ -92,7 +92,7 @@ class Scope:
         shown = {key: d.uuid for d in domains for key in _keys([d.display_name])}
         lines: list[str] = []
         for verb, selection in (("include", self.include), ("exclude", self.exclude)):
-            for what, entries in selection._typed.items():
+            for what, entries in selection.typed.items():
                 # One line for each cause, since a whole cloud's list may be on every host.
                 by_cause: dict[str, list[str]] = {}
                 for entry in dict.fromkeys(entries):

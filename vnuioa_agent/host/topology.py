@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from vnuioa_agent.host._caches import read_caches, read_shared
-from vnuioa_agent.host._partition import read_limits
+from vnuioa_agent.host.caches import read_caches, read_shared
 from vnuioa_agent.host.files import read_as, read_ids, read_optional
-from vnuioa_agent.host.paths._switchdev import is_representor
+from vnuioa_agent.host.partition import read_limits
+from vnuioa_agent.host.paths.switchdev import is_representor
 from vnuioa_agent.host.usage import read_memory
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.idlist import ids_in_mask, name_nodes

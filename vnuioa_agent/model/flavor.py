@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from vnuioa_agent.model._python import StrEnum
+from vnuioa_agent.model.backports import StrEnum
 
 WORKLOAD_SPEC = "vnuioa:workload"
 LOCALITY_SPEC = "vnuioa:locality"

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from vnuioa_agent.model._python import StrEnum
+from vnuioa_agent.model.backports import StrEnum
 from vnuioa_agent.model.idlist import name_nodes
 from vnuioa_agent.model.plan import Action, Decision
 

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from vnuioa_agent.model._python import StrEnum
 from vnuioa_agent.model.affinity import ByNode, Locality, locality, shares
+from vnuioa_agent.model.backports import StrEnum
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.flavor import Workload
 from vnuioa_agent.model.settings import Settings
@@ -24,13 +24,11 @@ class Action(StrEnum):
 class History:
     """`held` gives the guests that may not move now, with why. They may still be released.
 
-    Those in `trading` are in the middle of a trade, and are neither moved nor released. `wanted`
-    has the nodes to which the last plan sent each guest.
+    `wanted` has the nodes to which the last plan sent each guest.
     """
 
     held: Mapping[str, str] = dataclasses.field(default_factory=dict)
     io_intensive: frozenset[str] = frozenset()
-    trading: frozenset[str] = frozenset()
     wanted: Mapping[str, Nodes] = dataclasses.field(default_factory=dict)
 
 

@@ -5,10 +5,12 @@ import statistics
 import uuid
 import zlib
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from vnuioa_agent.model._fixable import Fixable
-from vnuioa_agent.model._managed import Managed
 from vnuioa_agent.model.affinity import Locality
+from vnuioa_agent.model.fixable import Fixable
+from vnuioa_agent.model.guest_keys import Managed
+from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import NodeState
 from vnuioa_agent.model.topology import Latency
 
@@ -70,6 +72,20 @@ class GuestSummary:
         )
 
 
+class Scoring(NamedTuple):
+    """The options of a host that a forecast for it needs. A report leaves out these values."""
+
+    alpha: float = 0.7
+    beta: float = 1.0
+    fill_limit: float = 0.75
+    keep_free: float = 0.05
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Scoring":
+        """Take them from an agent's settings."""
+        return cls._make(getattr(settings, name) for name in cls._fields)
+
+
 @dataclasses.dataclass(frozen=True)
 class Report:
     """`vcpus` counts as Nova's `vcpus_used` does, and is None while libvirt does not answer.
@@ -93,6 +109,8 @@ class Report:
     vgpu_nodes: tuple[int, ...] = ()
     cache_room: int | None = None
     managed: Managed = dataclasses.field(default_factory=Managed)
+    scoring: Scoring = dataclasses.field(default_factory=Scoring)
+    version: str | None = None
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -6,13 +6,13 @@ docs/reference/report.md has the table.
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from vnuioa_agent.model._fixable import Fixable
-from vnuioa_agent.model._managed import Managed
 from vnuioa_agent.model.errors import BadInput
-from vnuioa_agent.model.report import GuestSummary, Report, ReportedNic
+from vnuioa_agent.model.fixable import Fixable
+from vnuioa_agent.model.guest_keys import Managed
+from vnuioa_agent.model.report import GuestSummary, Report, ReportedNic, Scoring
 from vnuioa_agent.model.snapshot import NodeState
 
 FORMAT = 1
@@ -57,12 +57,16 @@ def encode(report: Report) -> dict[str, int]:
     }
     for name, mean in dataclasses.asdict(report.guests).items():
         values[name.upper()] = None if mean is None else mean * _PER_MILLE
+    for name, value, usual in zip(Scoring._fields, report.scoring, Scoring(), strict=True):
+        values[name.upper()] = None if value == usual else value * _PER_MILLE
+    if report.version:
+        values["VERSION"] = int("".join(part.zfill(3) for part in report.version.split(".")))
     if fixable := report.fixable:
         values["GUEST_CPUS"] = fixable.all_cpus * _PER_MILLE
         values["FIXABLE_GUESTS"] = fixable.guests or None
         values["FIXABLE_CPUS"] = fixable.cpus * _PER_MILLE or None
     for name, keys in ("INCLUDE", report.managed.include), ("EXCLUDE", report.managed.exclude):
-        values.update((f"{name}{slot}", key) for slot, key in enumerate(sorted(keys)))
+        values.update((f"{name}{slot}", key) for slot, key in enumerate(keys))
     for slot, n in enumerate(kept):
         node = report.nodes[n]
         values[f"N{slot}_ID"] = n
@@ -106,6 +110,8 @@ def decode(totals: Mapping[str, int]) -> Report:
         raise BadInput(f"it lacks {PREFIX}{missing.args[0]}") from None
     if not all(latency for row in report.latency.values() for latency in row.values()):
         raise BadInput("it has a latency of 0")
+    if max(report.scoring) > 1 or not report.scoring.fill_limit:
+        raise BadInput("it has a weight or a limit that no option allows")
     if not any(node.memory_mib for node in report.nodes.values()):
         raise BadInput("it has no node with memory")
     if not all(nic.node in report.nodes for nic in report.nics):
@@ -141,19 +147,27 @@ def _decode(values: Mapping[str, int]) -> Report:
         vgpu_nodes=tuple(n for slot, n in enumerate(ids) if values.get(f"N{slot}_VGPU")),
         cache_room=values.get("CACHE_ROOM"),
         managed=Managed(_keys(values, "INCLUDE"), _keys(values, "EXCLUDE")),
+        scoring=Scoring(**_shares(values, Scoring._fields)),
+        version=_version(values["VERSION"]) if "VERSION" in values else None,
         in_trial=bool(values.get("TRIAL")),
         fixable=_fixable(values) if "GUEST_CPUS" in values else None,
         paused=bool(values.get("PAUSED")),
         paused_until=values["PAUSED_UNTIL"] + _EPOCH if "PAUSED_UNTIL" in values else None,
-        guests=GuestSummary(
-            **{name: values[name.upper()] / _PER_MILLE for name in means if name.upper() in values}
-        ),
+        guests=GuestSummary(**_shares(values, means)),
     )
 
 
-def _keys(values: Mapping[str, int], name: str) -> frozenset[int]:
+def _shares(values: Mapping[str, int], names: Iterable[str]) -> dict[str, float]:
+    return {name: values[name.upper()] / _PER_MILLE for name in names if name.upper() in values}
+
+
+def _version(number: int) -> str:
+    return f"{number // 1000_000}.{number // 1000 % 1000}.{number % 1000}"
+
+
+def _keys(values: Mapping[str, int], name: str) -> tuple[int, ...]:
     names = (f"{name}{slot}" for slot in itertools.count())
-    return frozenset(values[name] for name in itertools.takewhile(values.__contains__, names))
+    return tuple(values[name] for name in itertools.takewhile(values.__contains__, names))
 
 
 def _node(values: Mapping[str, int], slot: int) -> NodeState:

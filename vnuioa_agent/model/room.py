@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from vnuioa_agent.model._python import Self
 from vnuioa_agent.model.affinity import ByNode
+from vnuioa_agent.model.backports import Self
 from vnuioa_agent.model.plan import Outcome
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Snapshot

@@ -19,9 +19,7 @@ class Settings:
     # None takes the snapshot as a lasting state, in which any gain repays its copy in the end.
     payback_s: float | None = None
     trade: bool = True
-    # No option sets this. It is what the search charges for any move.
-    move_cost_cpus: float = 0.0
-    # Nor this. The agent plans only moves that copy memory, since leases place the threads.
+    # No option sets this. The agent plans only moves that copy memory, as leases place the threads.
     homes_only: bool = False
 
     def nic_weight(self, io_intensive: bool) -> float:

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Collection, Mapping
 
-from vnuioa_agent.model._python import StrEnum
 from vnuioa_agent.model.affinity import ByNode
+from vnuioa_agent.model.backports import StrEnum
 from vnuioa_agent.model.flavor import CacheUse, Workload
 from vnuioa_agent.model.topology import Latency
 
@@ -118,7 +118,7 @@ class Instance:
         """Where the memory that it uses lies, in any unit."""
         return self.access_share or self.resident_mib
 
-    def _but(self, **changes: object) -> "Instance":
+    def but(self, **changes: object) -> "Instance":
         """Each cycle copies every guest, and `dataclasses.replace` takes six times as long."""
         changed = object.__new__(type(self))
         vars(changed).update(vars(self), **changes)

@@ -6,8 +6,8 @@ import json
 from collections.abc import Collection
 from typing import Any, NoReturn, TypeVar
 
-from vnuioa_agent.model._python import StrEnum
 from vnuioa_agent.model.affinity import shares
+from vnuioa_agent.model.backports import StrEnum
 from vnuioa_agent.model.errors import BadInput, one_line
 from vnuioa_agent.model.flavor import CacheUse, Workload
 from vnuioa_agent.model.snapshot import CacheState, Instance, Kind, NodeState, Snapshot

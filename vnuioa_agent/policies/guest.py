@@ -25,7 +25,6 @@ class Guest:
     stay: Outcome
     fixed: str | None
     pages_fixed: str | None
-    trading: bool = False
     wanted: Nodes = ()
 
     @property
@@ -37,7 +36,7 @@ class Guest:
     def releasable(self) -> bool:
         """Whether the guest is confined and ours to release, even if it is held."""
         instance = self.instance
-        ours = instance.kind.movable and self.snapshot.nodes_trustworthy and not self.trading
+        ours = instance.kind.movable and self.snapshot.nodes_trustworthy
         return ours and any(self.snapshot.nodes[n].cpus for n in instance.confined_to)
 
     def may_run_on(self, cpu_nodes: Nodes) -> bool:
@@ -83,8 +82,7 @@ def guests_of(snapshot: Snapshot, history: History, settings: Settings) -> list[
         io_intensive = is_io_intensive(instance, history, settings)
         weight = settings.nic_weight(io_intensive)
         pinned = instance.kind is Kind.PASSTHROUGH
-        trading = instance.uuid in history.trading
-        held = "it is in the middle of a trade" if trading else history.held.get(instance.uuid)
+        held = history.held.get(instance.uuid)
         guests.append(
             Guest(
                 snapshot=snapshot,
@@ -94,7 +92,6 @@ def guests_of(snapshot: Snapshot, history: History, settings: Settings) -> list[
                 stay=project(snapshot, instance, weight),
                 fixed=_UNTOUCHABLE.get(instance.kind, host_fixed or held),
                 pages_fixed="its memory cannot move while it runs" if pinned else host_pages_fixed,
-                trading=trading,
                 wanted=history.wanted.get(instance.uuid, ()),
             )
         )

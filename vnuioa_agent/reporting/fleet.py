@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from vnuioa_agent.model import report_format
-from vnuioa_agent.model._spans import utc_text
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.report import compute_uuid_of, provider_uuid
+from vnuioa_agent.model.spans import utc_text
 from vnuioa_agent.reporting.placement import Placement
 
 # In the order in which they need an operator. Many hosts lack an agent on purpose.
 STATES = ("unreadable", "stale", "fresh", "gone", "missing")
 _FIGURES = (
     *("age_s", "enforcing", "peak_load", "a_m", "a_n", "a_b", "worst_score", "vcpus", "nodes"),
-    *("paused", "paused_until", "in_trial", "fixable"),
+    *("paused", "paused_until", "in_trial", "fixable", "version"),
 )
 
 
@@ -49,6 +49,7 @@ def _row(totals: Mapping[str, int] | None, now_s: float, max_age_s: float) -> di
     return {
         "state": "stale" if abs(age_s) > max_age_s else "fresh",
         "age_s": age_s,
+        "version": report.version,
         "enforcing": report.enforcing,
         "paused": report.paused,
         "paused_until": report.paused_until and utc_text(report.paused_until),

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 from keystoneauth1 import adapter, exceptions
 
 from vnuioa_agent.model import report_format
-from vnuioa_agent.model._report_query import aggregate_of, read_summaries
 from vnuioa_agent.model.errors import Unavailable
 from vnuioa_agent.model.report import provider_name, provider_uuid
-from vnuioa_agent.reporting._answers import is_placements
+from vnuioa_agent.model.report_query import aggregate_of, read_summaries
+from vnuioa_agent.reporting.answers import is_placements
 
 MICROVERSION = "1.36"
 # Enough to find that the provider, the classes and the generation are all wanting, and then write.

@@ -30,6 +30,7 @@ _exact = operator.attrgetter(
     "packs_cells",
     "cache_room",
     "managed",
+    "scoring",
 )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.machine import Machine
-from vnuioa_agent.host.paths import _mediated
+from vnuioa_agent.host.paths import mediated
 from vnuioa_agent.host.paths.device import Device, Route
 from vnuioa_agent.host.paths.network import Network
 from vnuioa_agent.host.paths.ovsdb import Switch
@@ -46,8 +46,8 @@ def pci_io_devices(
 ) -> Iterator[tuple[PciDevice, Device]]:
     """Yield the PCI devices that a guest is given, whole or in part."""
     root = machine.root
-    ports = [*domain.pci_interfaces, *_mediated.vdpa_parents(root, domain.vdpa_ports)]
-    others = [*domain.pci_devices, *_mediated.mdev_parents(root, domain.mdevs)]
+    ports = [*domain.pci_interfaces, *mediated.vdpa_parents(root, domain.vdpa_ports)]
+    others = [*domain.pci_devices, *mediated.mdev_parents(root, domain.mdevs)]
     for address in dict.fromkeys([*ports, *others]):
         pci = read_pci_device(root, address, topology.nodes)
         pci = dataclasses.replace(pci, is_nic=pci.is_nic or address in ports)
@@ -81,7 +81,7 @@ class Wiring:
         self.functions: dict[str, PciDevice] = {}
         self.channels = {d.uuid: self._channels(d) for d in domains if d.running}
         self.physnets = self._physnets()
-        self.vgpu_nodes = _mediated.vgpu_nodes(machine.root, topology.nodes)
+        self.vgpu_nodes = mediated.vgpu_nodes(machine.root, topology.nodes)
 
     def guest_nics(self) -> list[Device]:
         """Return each NIC that a guest uses or a new one could."""

@@ -5,10 +5,10 @@ import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
 
-from vnuioa_agent.host._partition import read_limits
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.files import read_optional
 from vnuioa_agent.host.machine import Machine
+from vnuioa_agent.host.partition import read_limits
 from vnuioa_agent.host.paths.ovsdb import Switch
 from vnuioa_agent.host.usage import read_packets
 from vnuioa_agent.model.errors import Unavailable
@@ -40,10 +40,6 @@ class Fabric:
         self._traced: tuple[Topology, Wiring] | None = None
         self._traced_for: object = None
         self._retrace_at = 0.0
-
-    def forget(self) -> None:
-        """Read everything again at the next sample."""
-        self._traced_for = None
 
     def read(self, domains: Sequence[Domain], now: float) -> tuple[Topology, Traffic]:
         """Return the hardware, and the traffic on it since the last call."""

@@ -14,10 +14,10 @@ from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.flavor import Workload
 from vnuioa_agent.model.snapshot import Instance
 from vnuioa_agent.model.topology import Topology
-from vnuioa_agent.sampler._bound import bound_vcpus
-from vnuioa_agent.sampler._own_memory import OwnMemory
+from vnuioa_agent.sampler.bound_guests import bound_vcpus
 from vnuioa_agent.sampler.devices import Traffic
 from vnuioa_agent.sampler.kernel import KernelMeter
+from vnuioa_agent.sampler.own_memory import OwnMemory
 from vnuioa_agent.sampler.rates import Rates
 
 # Where nothing counts a device's requests, it is taken to be this busy when devices are weighed.
@@ -49,9 +49,9 @@ class Surroundings:
 
     def confined_to(self, domain: Domain, written: frozenset[int]) -> Nodes:
         """Return the nodes that a written cpuset holds a guest to, or none if it leaves it all."""
-        return self._reach(domain, written).confined_to
+        return self.reach(domain, written).confined_to
 
-    def _reach(self, domain: Domain, written: frozenset[int]) -> "_Reach":
+    def reach(self, domain: Domain, written: frozenset[int]) -> "_Reach":
         key = domain.cpuset, written
         if key not in self._reaches:
             topology, allowed = self.topology, allowed_cpus(domain, self.floating_cpus)
@@ -112,7 +112,7 @@ class GuestMeter:
         cpu_demand = kernel.cpu_demand(now)
         vcpus = kernel.vcpus.measure(now)
         self.written_cpus = kernel.written_cpus()
-        reach = around._reach(domain, self.written_cpus)
+        reach = around.reach(domain, self.written_cpus)
         run_share, cache_share = self._where_it_ran(around, reach)
         resident_mib, demoted_mib, merged_mib = self.own_memory.split(
             kernel.resident_mib(now, moving), around.slow_nodes

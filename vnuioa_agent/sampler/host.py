@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from vnuioa_agent.clock import Clock
-from vnuioa_agent.host._unmovable import slow_nodes
 from vnuioa_agent.host.cpus import floating_cpus
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.files import read_optional
@@ -14,14 +13,15 @@ from vnuioa_agent.host.hypervisor import Counters
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.host.process import GONE
 from vnuioa_agent.host.protected import NovaFacts
+from vnuioa_agent.host.unmovable import slow_nodes
 from vnuioa_agent.host.usage import CpuTicks, mean_load, read_cpu_ticks, read_memory
-from vnuioa_agent.model._siblings import work_of
 from vnuioa_agent.model.affinity import ByNode
 from vnuioa_agent.model.errors import Error, one_line
+from vnuioa_agent.model.hyperthreads import work_of
 from vnuioa_agent.model.snapshot import CacheState, Instance, NodeState, Snapshot
 from vnuioa_agent.model.topology import Nic, Topology
 from vnuioa_agent.outage import Outage
-from vnuioa_agent.sampler import _bound
+from vnuioa_agent.sampler import bound_guests
 from vnuioa_agent.sampler.devices import Traffic
 from vnuioa_agent.sampler.fabric import Fabric
 from vnuioa_agent.sampler.guest import GuestMeter, Surroundings
@@ -35,8 +35,8 @@ class Sample:
 
     `promised_mib` is the RAM that guests bound to each node have yet to touch.
     `unconfinable` names the guests that have no cpuset for us to write, and `written_cpus` gives
-    what each guest's holds. `domains` are the running ones, measured or not, and `unmeasured`
-    gives the cause for each that is not in the snapshot. The kernel demotes to `slow_nodes`.
+    what each guest's holds. `domains` are the running ones, measured or not.
+    The kernel demotes to `slow_nodes`.
     The guests in `awaiting_choice` are left alone only because their extra specs are unknown.
     """
 
@@ -50,7 +50,6 @@ class Sample:
     domains: Mapping[str, Domain]
     written_cpus: Mapping[str, frozenset[int]]
     traffic: Traffic
-    unmeasured: Mapping[str, str] = dataclasses.field(default_factory=dict)
     slow_nodes: frozenset[int] = frozenset()
     awaiting_choice: frozenset[str] = frozenset()
     nova: NovaFacts = dataclasses.field(default_factory=NovaFacts)
@@ -58,7 +57,6 @@ class Sample:
 
 
 class _Fault(NamedTuple):
-    cause: str
     gone: bool
     logged: bool
 
@@ -110,7 +108,7 @@ class Sampler:
         instances = self._measure_guests(around, domains, counters or {}, moving, merged_mib or {})
         memory = {n: read_memory(machine.root, n) for n in topology.nodes}
         # Filling this memory would get a bound guest killed when it came to touch it.
-        promised_mib = _bound.promised_mib(
+        promised_mib = bound_guests.promised_mib(
             self._bound_guests(domains, instances),
             {n: memory[n].free_mib for n in memory},
         )
@@ -163,7 +161,6 @@ class Sampler:
             domains={domain.uuid: domain for domain in domains if domain.running},
             written_cpus={uuid: meter.written_cpus for uuid, meter in self._meters.items()},
             traffic=traffic,
-            unmeasured={uuid: fault.cause for uuid, fault in self._faults.items()},
             slow_nodes=around.slow_nodes,
             awaiting_choice=frozenset(d.uuid for d in domains if machine.scope.awaits_choice(d)),
             nova=self._nova,
@@ -206,7 +203,7 @@ class Sampler:
         logged = earlier is not None or not gone
         if logged and not (earlier and earlier.logged):
             LOG.warning("Cannot measure %s: %s", one_line(domain.name), cause)
-        return _Fault(cause, gone, logged)
+        return _Fault(gone, logged)
 
     def _bound_guests(
         self, domains: Sequence[Domain], instances: Iterable[Instance]

@@ -10,7 +10,7 @@ from vnuioa_agent.host.files import OpenFile, read
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.affinity import ByNode, shares
 from vnuioa_agent.model.idlist import parse_ids
-from vnuioa_agent.sampler._vcpus import VcpuMeter
+from vnuioa_agent.sampler.vcpus import VcpuMeter
 
 # The kernel tells only the CPU that a thread last ran on. Keeping this much of the earlier
 # samples turns those glimpses into a share.

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from vnuioa_agent.model._python import Self
+from vnuioa_agent.model.backports import Self
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.move import Status, Trigger
 from vnuioa_agent.model.plan import Action, Decision

@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from vnuioa_agent.clock import Clock
-from vnuioa_agent.model._record import Record, State
-from vnuioa_agent.model._spans import QUARTER_S
 from vnuioa_agent.model.errors import BadInput, Unavailable, one_line
 from vnuioa_agent.model.idlist import format_ids, parse_ids
 from vnuioa_agent.model.move import Status, Trigger
 from vnuioa_agent.model.plan import Action
+from vnuioa_agent.model.record import Record
+from vnuioa_agent.model.spans import QUARTER_S
 from vnuioa_agent.outage import Outage
-from vnuioa_agent.state import _format1, _record_format
-from vnuioa_agent.state._damage import shows_damage
-from vnuioa_agent.state._records import Records
-from vnuioa_agent.state._timeline.schema import KEPT_S
+from vnuioa_agent.state import format1, record_format
+from vnuioa_agent.state.damage import shows_damage
 from vnuioa_agent.state.entry import Entry
+from vnuioa_agent.state.records import Records
+from vnuioa_agent.state.timeline.schema import KEPT_S
 
 LOG = logging.getLogger(__name__)
 
@@ -108,10 +108,6 @@ class Journal:
         """
         return self._start_of_clock + self._clock.now()
 
-    def confined(self) -> Mapping[str, str]:
-        """Return the domain name of each guest that may be confined by us, by UUID."""
-        return {uuid: record.name for uuid, record in self.records.all.items() if record.lease}
-
     def begin(self, entry: Entry) -> int:
         """Record an action that is about to be taken, and return its id. Raise Unavailable."""
         row = {column: getattr(entry, field) for column, field in _FIELDS.items()}
@@ -120,8 +116,6 @@ class Journal:
             "reason": one_line(entry.reason),
             **{name: format_ids(row[name]) for name in _NODE_FIELDS},
         }
-        if entry.action is Action.MOVE and not entry.status:
-            self.records.update(entry.uuid, entry.name, Record.found_confined)
         with self._writing() as db:
             # Never an id again, even in a new file: a copy may still be running under it.
             (stored,) = db.execute("SELECT IFNULL(MAX(id), 0) FROM actions").fetchone()
@@ -148,19 +142,6 @@ class Journal:
         with self._lock:
             self._unwritten_ends[number] = status, one_line(detail), copied_mib, duration_s, number
             self.flush()
-
-    def note_confined(self, guests: Mapping[str, str]) -> None:
-        """Record guests as ours to release."""
-        for uuid, name in guests.items():
-            self.records.update(uuid, name, Record.found_confined)
-        self.flush()
-
-    def note_free(self, uuid: str) -> None:
-        """Record that a guest has been released, or has ended."""
-        if (record := self.records.all.get(uuid)) and record.lease:
-            self.records.update(uuid, record.name, lambda r: r.but(state=State.RELEASING))
-            self.records.update(uuid, record.name, lambda r: r.without_move(r.reason))
-        self.flush()
 
     @property
     def failing(self) -> bool:
@@ -231,7 +212,7 @@ class Journal:
         )
         changed = (record for uuid, record in records.items() if record is not stored.get(uuid))
         rows = (
-            (record.uuid, _record_format.dumps(record, self._stored_shift_s)) for record in changed
+            (record.uuid, record_format.dumps(record, self._stored_shift_s)) for record in changed
         )
         db.executemany("INSERT OR REPLACE INTO records VALUES (?, ?)", rows)
 
@@ -274,10 +255,10 @@ class Journal:
             )
             if version == 1:
                 found = dict(entries)
-                records, entries = _format1.read_records(db, found.values()), iter(found.items())
+                records, entries = format1.read_records(db, found.values()), iter(found.items())
             else:
                 loaded = (
-                    _record_format.loads(r) for (r,) in db.execute("SELECT record FROM records")
+                    record_format.loads(r) for (r,) in db.execute("SELECT record FROM records")
                 )
                 self._stored = records = {record.uuid: record for record in loaded}
             self.unfinished = [number for number, entry in entries if entry.status is None]
@@ -310,7 +291,7 @@ def read_entries(path: Path) -> list[Entry]:
 
 def read_leased(path: Path) -> set[str]:
     """Return the UUIDs of the guests that a journal has as confined."""
-    records = _read_rows(path, "SELECT record FROM records", lambda r: _record_format.loads(*r))
+    records = _read_rows(path, "SELECT record FROM records", lambda r: record_format.loads(*r))
     return {record.uuid for record in records if record.lease}
 
 
@@ -333,10 +314,10 @@ def _version(db: sqlite3.Connection) -> int:
 
 def _not_after(records: dict[str, Record], now: float) -> dict[str, Record]:
     """The last agent's clock was ahead if its records tell of what is still to come."""
-    ahead_s = max(map(_record_format.last_event, records.values()), default=0) - now
+    ahead_s = max(map(record_format.last_event, records.values()), default=0) - now
     if ahead_s <= _CLOCK_STEP_S:
         return records
-    return {u: _record_format.loads(_record_format.dumps(r, -ahead_s)) for u, r in records.items()}
+    return {u: record_format.loads(record_format.dumps(r, -ahead_s)) for u, r in records.items()}
 
 
 def _entry(values: list[object]) -> Entry:

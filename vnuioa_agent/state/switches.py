@@ -12,12 +12,12 @@ from pathlib import Path
 
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.model.errors import Refused
-from vnuioa_agent.state._pause import Pause, combined, read_pauses, write_pauses
+from vnuioa_agent.state.pause import Pause, combined, read_pauses, write_pauses
 
 # Long enough to look into a problem. The lists in `[guests]` keep a guest out for good.
 RELEASE_LASTS_S = 3600
 # `release --all` keeps the agent from steering too, under this name in place of a UUID.
-_INTERRUPTS = "interrupts"
+INTERRUPTS = "interrupts"
 
 
 class Switches:
@@ -99,7 +99,7 @@ class Switches:
     def kept_out(self) -> list[str]:
         """Return the guests that the operator has released lately."""
         uuids = (p.name.removeprefix("released-") for p in self._directory.glob("released-*"))
-        return sorted(uuid for uuid in uuids if uuid != _INTERRUPTS and self.is_kept_out(uuid))
+        return sorted(uuid for uuid in uuids if uuid != INTERRUPTS and self.is_kept_out(uuid))
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:

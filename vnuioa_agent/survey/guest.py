@@ -6,8 +6,8 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 
-from vnuioa_agent.applier._limits import HostLimits
-from vnuioa_agent.applier.copy import Copy
+from vnuioa_agent.enforce.limits import HostLimits
+from vnuioa_agent.enforce.page_copy import Copy
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.host.usage import read_memory
@@ -27,9 +27,9 @@ class Mover:
     """Puts one guest's threads and memory on some nodes, with the agent's own checks."""
 
     def __init__(
-        self, machine: Machine, control: GuestControl, ground: HostLimits, domain: Domain
+        self, machine: Machine, control: GuestControl, limits: HostLimits, domain: Domain
     ) -> None:
-        self._machine, self._control, self._limits, self._domain = machine, control, ground, domain
+        self._machine, self._control, self._limits, self._domain = machine, control, limits, domain
 
     def put(self, nodes: Nodes, confined: bool, caches: Sequence[int] = ()) -> None:
         """Move the guest. If it is then released, its threads start from there, as its pages do."""

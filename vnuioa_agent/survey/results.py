@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from vnuioa_agent.model._python import Self
+from vnuioa_agent.model.backports import Self
 from vnuioa_agent.model.errors import BadInput, one_line
 
 FORMAT = 1

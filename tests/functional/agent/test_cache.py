@@ -24,9 +24,9 @@ class CacheTest(unittest.TestCase):
         for body in WRONG_BODIES:
             reports.refresh()
             good = reports.reading
-            self.assertEqual((1, False), (len(good.prospects), good.failing))
+            self.assertEqual((1, False), (len(good.candidates), good.failing))
             placement.spoil(body, 0)
             with self.subTest(body), self.assertLogs(cache.LOG, "WARNING") as logs:
                 reports.refresh()
-                self.assertEqual((good.prospects, True), reports.reading)
+                self.assertEqual((good.candidates, True), reports.reading)
                 self.assertIn("is not placement's", logs.output[0])

@@ -23,15 +23,15 @@ from vnuioa_demo.guest import nova_xml
 
 FAULTY = """
 import os, pkgutil, sys, time
-from vnuioa_agent.cmd import agent
+from vnuioa_agent.daemon import main
 # On a busy host, a thread that is ending may get its last turn late.
-ended = agent.EndedThreads._ended
-agent.EndedThreads._ended = lambda *args: time.sleep(3) or ended(*args)
+ended = main.EndedThreads._ended
+main.EndedThreads._ended = lambda *args: time.sleep(3) or ended(*args)
 (owner, _, name), fault = sys.argv.pop(1).rpartition("."), sys.argv.pop(1)
 owner = pkgutil.resolve_name(owner)
 sound = getattr(owner, name)
 setattr(owner, name, lambda *args: sys.exit() if os.path.exists(fault) else sound(*args))
-sys.exit(agent.main())
+sys.exit(main.main())
 """
 
 
@@ -104,7 +104,7 @@ class DaemonTest(DaemonTestCase):
 
     def test_an_agent_that_cannot_start_releases_the_guests_of_the_last(self):
         guest = self.moved_guest()
-        self.agent.enforcer.journal.close()
+        self.agent.controller.journal.close()
         self.launch(self.conf("[oslo_messaging_notifications]\ndriver = none\n", "enforce"))
         self.assertEqual((1, []), (self.daemon.wait(120), self.lease(guest)))
 
@@ -190,8 +190,8 @@ class DaemonTest(DaemonTestCase):
         guest = self.boot(0)
         self.confine(guest, "0-3")
         conf = self.conf("[DEFAULT]\nsample_interval = 0.1\n", "enforce")
-        self.launch_with_fault("vnuioa_agent.service._control.watch.LeaseWatch.check", conf)
-        self.wait_for((self.tree.root / "var/lib/vnuioa/journal.db").exists)
+        self.launch_with_fault("vnuioa_agent.enforce.watch.LeaseWatch.check", conf)
+        self.wait_for(lambda: "is enforcing" in self.vnuioa("status", "--config-file", conf)[1])
         self.file("", "fault")
         self.assertEqual(1, self.daemon.wait(60))
         self.assertEqual([], self.lease(guest))
@@ -288,7 +288,7 @@ class NothingRunningTest(ProgramTestCase):
         self.boot(2)
         conf = self.conf()
         before = set(self.directory.rglob("*"))
-        with mock.patch("vnuioa_agent.cmd._wiring.standalone._SAMPLE_S", 0.1):
+        with mock.patch("vnuioa_agent.cli.standalone._SAMPLE_S", 0.1):
             status = self.vnuioa_json("status", "--config-file", conf)
             explained = self.vnuioa_json("explain", "guest", "--config-file", conf)
         self.assertEqual((None, 0.4421), (status["agent"], status["instances"][0]["score"]))

@@ -6,9 +6,9 @@ from unittest import mock
 
 from tests.functional.agent.test_daemon import ProgramTestCase
 from tests.placement import Placement, free_port
+from vnuioa_agent.api.methods import Api
 from vnuioa_agent.host.latency import probe, store
 from vnuioa_agent.host.machine import Machine
-from vnuioa_agent.service._api.methods import Api
 from vnuioa_demo.guest import nova_xml
 
 

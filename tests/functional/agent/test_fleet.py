@@ -75,7 +75,7 @@ class AgentsTest(SimulatedTestCase, OperatorTestCase):
         self.placement.call("POST", "/resource_providers", identity)
         self.boot(2, "far", demand=1, io=TRAFFIC), self.boot(1, "fine", demand=3, vcpus=4)
         self.agent = start_agent(self.host, mode, self.placement.url, "[reporting]\nheartbeat = 0")
-        self.addCleanup(self.agent.enforcer.journal.close)
+        self.addCleanup(self.agent.controller.journal.close)
 
     def test_a_paused_host_is_told_from_one_that_observes(self):
         self.report_as("enforce")
@@ -94,7 +94,7 @@ class AgentsTest(SimulatedTestCase, OperatorTestCase):
         self.cycles(8)
         self.answer()
         answers = {"host": self.document("status")}
-        with mock.patch("vnuioa_agent.cmd._commands.fleet.over_the_bus", return_value=answers):
+        with mock.patch("vnuioa_agent.cli.fleet.over_the_bus", return_value=answers):
             text = self.vnuioa("fleet", "--guests")[1]
         self.assertRegex(text, r"host +\| observing")
         self.assertIn("They use 1.0 CPUs, which is 25% of", " ".join(text.split()))

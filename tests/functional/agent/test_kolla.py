@@ -69,7 +69,7 @@ class KollaTest(support.TestCase):
         overrides = support.PROJECT / "etc/container/kolla-overrides.j2"
         command = [sys.executable, "-m", "kolla.cmd.build", "--template-only", "--base", "debian"]
         command += ["--template-override", overrides, "--work-dir", self.directory]
-        environment = {**os.environ, "VNUIOA_SOURCE": SOURCE, "PBR_VERSION": "0.0.0"}
+        environment = {**os.environ, "VNUIOA_SOURCE": SOURCE}
         subprocess.run(command, cwd=KOLLA, env=environment, check=True)
         texts = {p.parent.name: p.read_text() for p in self.directory.rglob("Dockerfile")}
         ours = {name: text for name, text in texts.items() if "vnuioa" in text}
@@ -117,7 +117,7 @@ class KollaAnsibleTest(support.TestCase):
         }
         command = ["ansible-playbook", "-i", self.checkout / "ansible/inventory/all-in-one"]
         command += ["-e", f"@{self.file(yaml.safe_dump(variables))}", self.directory / "play.yml"]
-        environment = {**os.environ, "PYTHONPATH": str(self.checkout), "PBR_VERSION": "0.0.0"}
+        environment = {**os.environ, "PYTHONPATH": str(self.checkout)}
         return subprocess.run(command, env=environment, input="", capture_output=True, text=True)
 
     def merged(self, **variables):

@@ -12,8 +12,8 @@ from tests.hosts import host
 from tests.placement import option_is_known
 from tests.unit.model.test_model import report
 from vnuioa_agent.model import report_format
-from vnuioa_agent.model._report_query import aggregate_of
 from vnuioa_agent.model.report import provider_uuid
+from vnuioa_agent.model.report_query import aggregate_of
 from vnuioa_agent.reporting.placement import Placement
 from vnuioa_nova import cache
 
@@ -41,7 +41,7 @@ class LimitTest(OperatorTestCase):
         """Return the providers that the scheduler has reports of, and the requests that it made."""
         reports, before = cache.ReportCache(), len(self.placement.requests)
         reports.refresh()
-        return set(reports.reading.prospects), len(self.placement.requests) - before
+        return set(reports.reading.candidates), len(self.placement.requests) - before
 
     def test_the_scheduler_and_the_commands_see_every_host(self):
         computes = [str(uuid.UUID(int=number)) for number in range(HOSTS)]

@@ -10,8 +10,8 @@ from tests import support
 from tests.hosts import host
 from tests.placement import WRONG_BODIES, Placement
 from tests.unit.model.test_model import report
-from vnuioa_agent.cmd._wiring.placement import agents_placement
 from vnuioa_agent.conf import load
+from vnuioa_agent.conf.placement import agents_placement
 from vnuioa_agent.model import report_format
 from vnuioa_agent.model.report import provider_name, provider_uuid
 

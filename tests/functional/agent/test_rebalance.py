@@ -6,8 +6,8 @@ from unittest import mock
 from tests.functional.agent.test_prune import OperatorTestCase
 from tests.hosts import host
 from tests.unit.model.test_model import report
-from vnuioa_agent._rebalance.cloud import Cloud
-from vnuioa_agent.cmd._wiring.placement import operators_adapter
+from vnuioa_agent.conf.placement import operators_adapter
+from vnuioa_agent.rebalance.cloud import Cloud
 
 
 class CloudTest(OperatorTestCase):

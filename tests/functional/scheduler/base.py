@@ -12,7 +12,8 @@ from oslo_config import cfg
 
 from tests import support
 from tests.functional.scheduler.threads import ThreadSafety
-from vnuioa_demo.agent import placement_options, run_cycles, start_agent
+from tests.unit.simulated import cycles
+from vnuioa_demo.agent import placement_options, start_agent
 from vnuioa_demo.host import Hardware, SimulatedHost
 from vnuioa_nova import cache
 
@@ -80,7 +81,7 @@ class CloudTestCase(base.ServersTestBase):
         for node, demand in enumerate(busy):
             host.boot(support.foreign_xml(f"other-{node}", CPUS_PER_NODE), demand, node=node)
         self.agents[name] = start_agent(host, mode, self.placement_url, conf)
-        run_cycles(host, self.agents[name], 1)
+        cycles(host, self.agents[name])
 
     def flavor(self, extra_specs=None, vcpus=2):
         return self._create_flavor(

@@ -9,8 +9,8 @@ from nova.tests.functional.api import client
 from nova.tests.functional.libvirt.base import LibvirtNeutronFixture
 
 from tests.functional.scheduler.base import IO, REQUIRED, CloudTestCase, TwoHostsTestCase, host_of
+from tests.unit.simulated import cycles
 from vnuioa_agent.model.report import TUNNELS, provider_uuid
-from vnuioa_demo.agent import run_cycles
 
 
 class ChoiceTest(TwoHostsTestCase):
@@ -120,7 +120,7 @@ class PinnedGuestTest(CloudTestCase):
         self.boot(specs, expected_state="ERROR")  # Spread, it would be on node 1.
         option = "packing_host_numa_cells_allocation_strategy"
         self.simulated["host"].tree.write("etc/nova/nova.conf", f"[compute]\n{option} = true")
-        run_cycles(self.simulated["host"], self.agents["host"], 1)
+        cycles(self.simulated["host"], self.agents["host"])
         self.boot(specs)
 
 

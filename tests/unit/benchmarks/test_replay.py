@@ -19,8 +19,8 @@ from benchmarks.replayer.trace import Lifetime, Usage
 from benchmarks.replayer.workload import LOADS, Guest, Workload, draw_workload
 from tests import support
 from vnuioa_agent.model.errors import BadInput
-from vnuioa_demo._cores import Cores
-from vnuioa_demo._fair import Claim
+from vnuioa_demo.kernel.cores import Cores
+from vnuioa_demo.kernel.fair import CpuDemand
 
 GUESTS = "guest,start_s,end_s,vcpus,memory_mib\n1,0,600,2,256\n2,0,600,4,128\n"
 ARRIVALS = "3,300,900,1,64\n4,300,600,1,64\n5,300,600,2,64\n"
@@ -137,20 +137,22 @@ class HarmTest(support.TestCase):
     def test_only_what_a_cpuset_refuses_is_harm_and_a_good_second_ends_starving(self):
         harm = Harm(self.HOST, Cores())
         for cpus in (self.NODE, self.NODE, self.HOST, self.NODE):
-            harm.count({"small": Claim(1, cpus), "large": Claim(4, cpus)}, 1)
+            harm.count({"small": CpuDemand(1, cpus), "large": CpuDemand(4, cpus)}, 1)
         self.assertEqual((3 / 20, (3 / 16, "large")), (harm.refused_share, harm.worst_guest()))
         self.assertEqual((2, 0.75), (harm.longest_starved_s, harm.confined_share))
 
     def test_sharing_a_core_while_others_idle_is_harm_although_nobody_waits(self):
         harm = Harm(self.HOST, Cores(threads=2, sibling_worth=0.25))
-        harm.count({"held": Claim(4, self.NODE)}, 1)
+        harm.count({"held": CpuDemand(4, self.NODE)}, 1)
         self.assertEqual((1 - 2.5 / 4, 1), (harm.refused_share, harm.longest_starved_s))
 
     def test_a_full_host_is_no_harm_but_a_loss_to_a_neighbour_is(self):
         harm = Harm(self.HOST, Cores())
-        harm.count({name: Claim(8, self.HOST) for name in "abcd"}, 1)
+        harm.count({name: CpuDemand(8, self.HOST) for name in "abcd"}, 1)
         self.assertEqual(0, harm.refused_share)
-        harm.count({name: Claim(8, self.HOST if name == "a" else self.NODE) for name in "abcd"}, 1)
+        harm.count(
+            {name: CpuDemand(8, self.HOST if name == "a" else self.NODE) for name in "abcd"}, 1
+        )
         self.assertAlmostEqual(2 / 16, harm.refused_share)
 
 

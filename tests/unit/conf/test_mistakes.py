@@ -10,14 +10,14 @@ from oslo_config import generator
 from tests import support
 from tests.unit.simulated import SimulatedTestCase
 from vnuioa_agent.conf import load, options
-from vnuioa_agent.conf._mistakes import find_mistakes
+from vnuioa_agent.conf.mistakes import find_mistakes
 from vnuioa_agent.model.errors import BadInput
 
 
 class MistakeTest(SimulatedTestCase):
     def mistakes(self, *texts):
         files = [self.file(text, f"{number}.conf") for number, text in enumerate(texts)]
-        return find_mistakes(load.agent_conf(files))
+        return list(find_mistakes(load.agent_conf(files)))
 
     def test_an_ignored_option_is_named_with_the_one_that_was_meant(self):
         for written, meant in (

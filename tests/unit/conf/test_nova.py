@@ -182,7 +182,7 @@ class DeviceSpecTest(SimulatedTestCase):
             '{"vendor_id": "intel"}',
             '{"physical_network": 7}',
         ):
-            with self.subTest(bad), self.assertLogs("vnuioa_agent.cmd", "WARNING") as logs:
+            with self.subTest(bad), self.assertLogs("vnuioa_agent.conf", "WARNING") as logs:
                 reported = self.reported(bad, {"devname": "ens2", "physical_network": "a"})
                 self.assertEqual({(2, "a")}, reported)
                 self.assertIn(bad, "".join(logs.output))

@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from vnuioa_agent._decide.account import Account
-from vnuioa_agent._decide.options import Options
-from vnuioa_agent._decide.tracker import Reading, Tracker
-from vnuioa_agent.model._record import Record
+from vnuioa_agent.decide.account import Account
+from vnuioa_agent.decide.options import Options
+from vnuioa_agent.decide.tracker import Reading, Tracker
+from vnuioa_agent.model.record import Record
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.policies import POLICIES
 
@@ -20,7 +20,8 @@ OPTIONS = Options(
     overload_memory_s=3600,
     moves_per_cycle=4,
     copy_mib_per_s=256,
-    trial_s=120,
+    calls_per_s=200,
+    rollback_window_s=120,
     harmful_wait=0.05,
     starved_wait=0.1,
     demand_per_vcpu=0.25,

@@ -3,7 +3,7 @@
 import dataclasses
 
 from tests.hosts import host
-from vnuioa_agent._decide.draft import decision_for
+from vnuioa_agent.decide.draft import decision_for
 from vnuioa_agent.model.plan import Plan, project
 
 # A remote node is half as close, which keeps the scores round.

@@ -6,10 +6,10 @@ import unittest
 from tests.hosts import guest, host
 from tests.unit.decide.accounts import NOW, OPTIONS, account, record, tracker
 from tests.unit.decide.plans import two_nodes
-from vnuioa_agent._decide.account import Account
-from vnuioa_agent._decide.tracker import Reading, Tracker
-from vnuioa_agent.model._record import Claim, Lease, Move, Record, State
+from vnuioa_agent.decide.account import Account
+from vnuioa_agent.decide.tracker import Reading, Tracker
 from vnuioa_agent.model.move import Trigger
+from vnuioa_agent.model.record import HomeClaim, Lease, Move, Record, State
 from vnuioa_agent.model.snapshot import Kind
 from vnuioa_agent.policies import POLICIES
 
@@ -19,7 +19,7 @@ def moving(cpus=(1,), memory=(1,)):
 
 
 def starting(nodes=(1,), cpus=4, state=State.STARTING, until=NOW + 120):
-    return record(state=state, claim=Claim(nodes, until, cpus, 4096))
+    return record(state=state, claim=HomeClaim(nodes, until, cpus, 4096))
 
 
 def loads(known):
@@ -42,7 +42,7 @@ class GuestsTest(unittest.TestCase):
             (record(), (0,)),
             (starting(until=NOW), (1,)),
             (starting(until=NOW - 1), (0,)),
-            (moving(cpus=(2, 3), memory=(2,)).but(claim=Claim((1,), NOW)), (2, 3)),
+            (moving(cpus=(2, 3), memory=(2,)).but(claim=HomeClaim((1,), NOW)), (2, 3)),
         ):
             self.assertEqual({"guest": home}, account(host(guest()), records=[kept]).homes)
 

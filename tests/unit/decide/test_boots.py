@@ -4,10 +4,10 @@ import unittest
 
 from tests.hosts import guest, host
 from tests.unit.decide.accounts import NOW, account, record
-from vnuioa_agent._decide import boots
-from vnuioa_agent.model._record import Claim, Lease, Move, Record, State, Trial
+from vnuioa_agent.decide import boots
 from vnuioa_agent.model.flavor import Workload
 from vnuioa_agent.model.move import Trigger
+from vnuioa_agent.model.record import HomeClaim, Lease, Move, Record, RollbackWindow, State
 from vnuioa_agent.model.snapshot import Kind
 from vnuioa_demo.host import TWO_SOCKETS
 
@@ -27,7 +27,10 @@ def idle(name, on=1, memory_mib=100, **fields):
 
 
 def booting(name, node=1, vcpus=4, memory_mib=100, since=NOW):
-    lease, claim = Lease((node,), vcpus, Trigger.BOOT, since), Claim((node,), NOW, 0, memory_mib)
+    lease, claim = (
+        Lease((node,), vcpus, Trigger.BOOT, since),
+        HomeClaim((node,), NOW, 0, memory_mib),
+    )
     return record(name, state=State.BOOTING, lease=lease, claim=claim)
 
 
@@ -47,7 +50,7 @@ class PlaceTest(unittest.TestCase):
 
     def test_after_a_hard_reboot_it_returns_to_its_node_unless_another_scores_better(self):
         for node, workload, expected in ((0, Workload.CPU, (0,)), (1, Workload.IO, (0,))):
-            last = record("new", claim=Claim((node,), NOW))
+            last = record("new", claim=HomeClaim((node,), NOW))
             self.assertEqual(expected, place(pair(), [last], workload=workload))
 
     def test_it_must_be_allowed_a_cpu_for_each_vcpu_there(self):
@@ -146,7 +149,7 @@ class HardRebootTest(unittest.TestCase):
 
     def test_a_guest_may_return_to_the_node_that_it_still_claims(self):
         for until, nodes in ((NOW, AWAY), (NOW - 1, BESIDE_NIC)):
-            claimant = record("new", claim=Claim(AWAY, until))
+            claimant = record("new", claim=HomeClaim(AWAY, until))
             self.assertEqual(nodes, place(pair(load={1: 0.78}), [claimant]))
 
     def test_it_may_return_to_where_it_was_last_seen_unless_it_was_resized(self):
@@ -156,7 +159,7 @@ class HardRebootTest(unittest.TestCase):
 
     def test_it_may_return_to_a_crowded_node(self):
         crowded = pair(idle("a", vcpus=16), idle("b", vcpus=16))
-        self.assertEqual(AWAY, place(crowded, [record("new", claim=Claim(AWAY, NOW))]))
+        self.assertEqual(AWAY, place(crowded, [record("new", claim=HomeClaim(AWAY, NOW))]))
 
 
 class StartingTest(unittest.TestCase):
@@ -170,7 +173,7 @@ class StartingTest(unittest.TestCase):
             state=State.STARTING,
             reason="starts with its vCPUs and its memory together",
             lease=Lease(AWAY, 4, Trigger.BOOT, NOW, until=NOW + 120),
-            claim=Claim(AWAY, NOW + 120, cpus=1, memory_mib=1000),
+            claim=HomeClaim(AWAY, NOW + 120, cpus=1, memory_mib=1000),
         )
         self.assertEqual(expected, self.starting(Record("new", "its old name")))
 
@@ -179,8 +182,10 @@ class StartingTest(unittest.TestCase):
 
     def test_its_last_runs_move_and_trial_are_forgotten_but_not_its_cooldown(self):
         for move in (Move(AWAY, AWAY, Trigger.PLAN, "", NOW), None):
-            after = self.starting(record("new", move=move, trial=Trial(AWAY, {}), moved_at=(NOW,)))
-            self.assertEqual((None, None, (NOW,)), (after.move, after.trial, after.moved_at))
+            after = self.starting(
+                record("new", move=move, window=RollbackWindow(AWAY, {}), moved_at=(NOW,))
+            )
+            self.assertEqual((None, None, (NOW,)), (after.move, after.window, after.moved_at))
 
 
 class BootedTest(unittest.TestCase):

@@ -4,10 +4,10 @@ import unittest
 
 from tests.hosts import guest, host
 from tests.unit.decide.accounts import NOW, account, record
-from vnuioa_agent._decide import budget
-from vnuioa_agent._decide.budget import Budget
-from vnuioa_agent.model._record import Lease, State
+from vnuioa_agent.decide import budget
+from vnuioa_agent.decide.budget import Budget
 from vnuioa_agent.model.move import Trigger
+from vnuioa_agent.model.record import Lease, State
 from vnuioa_agent.model.snapshot import Kind
 from vnuioa_demo.host import TWO_SOCKETS
 

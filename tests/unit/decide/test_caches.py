@@ -14,10 +14,10 @@ from tests.unit.decide.test_leases import (
     just_started,
     pair,
 )
-from vnuioa_agent._decide import caches
-from vnuioa_agent.model._record import Lease
+from vnuioa_agent.decide import caches
 from vnuioa_agent.model.flavor import CacheUse
 from vnuioa_agent.model.move import Trigger
+from vnuioa_agent.model.record import Lease
 from vnuioa_agent.model.snapshot import CacheState, Kind
 from vnuioa_agent.model.topology import Cache, Node, Topology
 from vnuioa_agent.policies import POLICIES

@@ -5,12 +5,12 @@ import unittest
 from tests.hosts import guest, host
 from tests.unit.decide.accounts import NOW, account, record
 from tests.unit.decide.plans import move, plan, two_nodes
-from vnuioa_agent._decide.display import guest_states, measured_plan, node_states
-from vnuioa_agent._decide.step import decide
-from vnuioa_agent.model._record import Lease, Move, State
+from vnuioa_agent.decide.display import guest_states, measured_plan, node_states
+from vnuioa_agent.decide.step import decide
 from vnuioa_agent.model.affinity import Locality
 from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.plan import Action
+from vnuioa_agent.model.record import Lease, Move, State
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Kind
 from vnuioa_agent.policies import POLICIES

@@ -5,7 +5,7 @@ import unittest
 from tests.hosts import guest, host
 from tests.unit.decide.accounts import NOW, account, record
 from tests.unit.decide.plans import move, two_nodes
-from vnuioa_agent._decide.draft import Change, Draft, decision_for, why_pages_stay
+from vnuioa_agent.decide.draft import Change, Draft, decision_for, why_pages_stay
 from vnuioa_agent.model.affinity import Locality
 from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.plan import Action

@@ -5,13 +5,13 @@ import unittest
 
 from tests.hosts import guest, host
 from tests.unit.decide.accounts import NOW, OPTIONS, account, record
-from vnuioa_agent._decide import leases
-from vnuioa_agent._decide.account import Account
-from vnuioa_agent._decide.draft import Draft
-from vnuioa_agent._decide.tracker import Reading, Tracker
-from vnuioa_agent.model._record import Claim, Lease, State
+from vnuioa_agent.decide import leases
+from vnuioa_agent.decide.account import Account
+from vnuioa_agent.decide.draft import Draft
+from vnuioa_agent.decide.tracker import Reading, Tracker
 from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.plan import Action, Decision, Plan, project
+from vnuioa_agent.model.record import HomeClaim, Lease, State
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Kind
 from vnuioa_agent.policies import POLICIES
@@ -304,7 +304,7 @@ class UntouchedRamTest(LeaseTestCase):
         self.assertEqual([NO_RAM], list(self.allot(1999, names="ab").refused.values()))
 
     def test_what_a_guest_has_claimed_is_counted_once(self):
-        claimant = record("a", claim=Claim((0,), NOW))
+        claimant = record("a", claim=HomeClaim((0,), NOW))
         self.assertEqual({}, self.allot(2000, claimant, names="ab").refused)
         self.assertEqual({"b": NO_RAM}, self.allot(1999, claimant, names="ab").refused)
 

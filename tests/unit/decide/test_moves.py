@@ -6,12 +6,12 @@ import unittest
 from tests.hosts import guest, host
 from tests.unit.decide.accounts import NOW, account, record
 from tests.unit.decide.plans import move, plan, stay, two_nodes
-from vnuioa_agent._decide import moves, outcomes
-from vnuioa_agent._decide.draft import Draft, decision_for
-from vnuioa_agent._decide.step import decide
-from vnuioa_agent.model._record import Claim, Lease, Move, State, Trial
+from vnuioa_agent.decide import moves, outcomes
+from vnuioa_agent.decide.draft import Draft, decision_for
+from vnuioa_agent.decide.step import decide
 from vnuioa_agent.model.flavor import Workload
 from vnuioa_agent.model.move import Trigger
+from vnuioa_agent.model.record import HomeClaim, Lease, Move, RollbackWindow, State
 from vnuioa_agent.model.room import Room
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Kind
@@ -76,9 +76,11 @@ class SwapTest(unittest.TestCase):
     def test_the_moves_past_the_cap_begin_in_the_next_cycle(self):
         after = self.decided.account
         by_turn = sorted(after.records.values(), key=lambda each: each.move.turn)
-        self.assertEqual([True] * 4 + [False], [bool(outcomes.copying(after, r)) for r in by_turn])
+        self.assertEqual(
+            [True] * 4 + [False], [bool(outcomes.start_copy(after, r)) for r in by_turn]
+        )
         after.now += 10
-        self.assertIsNotNone(outcomes.copying(after, by_turn[-1]))
+        self.assertIsNotNone(outcomes.start_copy(after, by_turn[-1]))
 
 
 class CooldownTest(unittest.TestCase):
@@ -168,7 +170,7 @@ class QueueTest(unittest.TestCase):
             move=Move(
                 (0, 2), (0,), Trigger.PLAN, "the plan says so", NOW, paper={"a_m": 1}, worth=0.5
             ),
-            trial=Trial((1,), {"guest": 0.01, "neighbour": 0.02}),
+            window=RollbackWindow((1,), {"guest": 0.01, "neighbour": 0.02}),
         )
         self.assertEqual((expected, Trigger.PLAN), (change.after, change.trigger))
 
@@ -178,7 +180,7 @@ class QueueTest(unittest.TestCase):
     def test_gathering_stray_pages_needs_no_trial(self):
         known = all_due(two_nodes(far(on=0, resident_mib={0: 200, 1: 56})))
         after = self.change(known).after
-        self.assertEqual((True, None), (after.move.gathers, after.trial))
+        self.assertEqual((True, None), (after.move.gathers, after.window))
 
     def test_narrowing_a_wide_home_is_gathering_unless_it_relieves_a_node(self):
         wide = far(resident_mib={0: 128, 1: 128})
@@ -414,7 +416,9 @@ class ObstacleTest(unittest.TestCase):
         self.assertEqual(([], {}), queue(known, move(known)))
 
     def test_a_guests_own_claim_is_not_in_its_way(self):
-        self.assertIsNone(self.why(self.untouched(8000), due("guest", 0, claim=Claim((0,), NOW))))
+        self.assertIsNone(
+            self.why(self.untouched(8000), due("guest", 0, claim=HomeClaim((0,), NOW)))
+        )
 
 
 class NextChangesTest(unittest.TestCase):

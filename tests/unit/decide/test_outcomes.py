@@ -4,10 +4,10 @@ import unittest
 
 from tests.hosts import guest, host
 from tests.unit.decide.accounts import NOW, account, record
-from vnuioa_agent._decide import outcomes
-from vnuioa_agent._decide.draft import decision_for
-from vnuioa_agent.model._record import Claim, Lease, Move, State, Trial
+from vnuioa_agent.decide import outcomes
+from vnuioa_agent.decide.draft import decision_for
 from vnuioa_agent.model.move import MoveResult, Status, Trigger
+from vnuioa_agent.model.record import HomeClaim, Lease, Move, RollbackWindow, State
 
 
 def move(trigger=Trigger.PLAN, queued_at=NOW, **fields):
@@ -44,7 +44,7 @@ class MergedPagesTest(unittest.TestCase):
 class QueueTest(unittest.TestCase):
     def begin(self, before, *others):
         snapshot = host(guest(io_threads=1), cores={0: 8})
-        return outcomes.copying(account(snapshot, records=[before, *others]), before)
+        return outcomes.start_copy(account(snapshot, records=[before, *others]), before)
 
     def test_moves_for_bound_guests_go_first_and_the_rest_in_the_order_queued(self):
         moves = [move(Trigger.SHORTFALL), move(queued_at=NOW - 10, turn=3), move(), move(turn=1)]
@@ -108,30 +108,32 @@ class AfterMoveTest(unittest.TestCase):
         state=State.COPYING,
         lease=Lease((0,), 4, Trigger.PLAN, NOW - 5),
         move=move(),
-        trial=Trial((1,), {"guest": 0}),
+        window=RollbackWindow((1,), {"guest": 0}),
     )
 
     def after(self, status, before=COPYING, io=False, detail="", **fields):
         instance = guest(io=io)
-        known = account(host(instance, **fields), records=[before], trial_s=90)
+        known = account(host(instance, **fields), records=[before], rollback_window_s=90)
         result = MoveResult(decision_for(known, instance, "", (0,), (0,)), status, detail=detail)
         return outcomes.after_move(known, before, result)
 
     def test_a_guest_that_has_moved_is_let_go_with_a_trial_and_a_cooldown(self):
         expected = record(
             reason="its move has ended",
-            claim=Claim((0,), NOW),
-            trial=Trial((1,), {"guest": 0}, until=NOW + 90),
+            claim=HomeClaim((0,), NOW),
+            window=RollbackWindow((1,), {"guest": 0}, until=NOW + 90),
             moved_at=(NOW,),
         )
         self.assertEqual(expected, self.after(Status.DONE))
         self.assertEqual(expected, self.after(Status.PARTIAL))
 
     def test_a_move_that_had_no_trial_gets_none(self):
-        self.assertIsNone(self.after(Status.DONE, self.COPYING.but(trial=None)).trial)
+        self.assertIsNone(self.after(Status.DONE, self.COPYING.but(window=None)).window)
 
     def test_under_numa_balancing_its_new_home_is_claimed_for_two_minutes(self):
-        self.assertEqual(Claim((0,), NOW + 120), self.after(Status.DONE, numa_balancing=True).claim)
+        self.assertEqual(
+            HomeClaim((0,), NOW + 120), self.after(Status.DONE, numa_balancing=True).claim
+        )
 
     def test_an_io_guest_keeps_its_lease_unless_it_is_being_released(self):
         kept = self.after(Status.DONE, io=True)
@@ -164,7 +166,7 @@ class FailedSwapTest(unittest.TestCase):
             self.assertEqual(partner, outcomes.after_failed_swap(partner, "failed"))
 
     def test_a_partner_that_has_just_moved_gets_no_cooldown_for_it(self):
-        moved = record(trial=Trial((1,), {}), moved_at=(NOW - 9000, NOW - 5000, NOW))
+        moved = record(window=RollbackWindow((1,), {}), moved_at=(NOW - 9000, NOW - 5000, NOW))
         after = outcomes.after_failed_swap(moved, "failed")
         self.assertEqual(moved.but(moved_at=(NOW - 9000, NOW - 5000)), after)
 
@@ -187,7 +189,7 @@ class StarvedTest(unittest.TestCase):
         before = record(state=State.LEASED, lease=Lease((0,), 4, Trigger.LEASE, NOW))
         reason = "a guest that is starting or moving needs the cores"
         self.assertEqual(
-            record(reason=reason, claim=Claim((0,), NOW + 600)),
+            record(reason=reason, claim=HomeClaim((0,), NOW + 600)),
             outcomes.after_displacement(before, NOW),
         )
 

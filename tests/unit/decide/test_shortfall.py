@@ -4,10 +4,10 @@ import unittest
 
 from tests.hosts import guest, host
 from tests.unit.decide.accounts import NOW, account, record
-from vnuioa_agent._decide.draft import Draft
-from vnuioa_agent._decide.shortfall import clear_shortfalls
-from vnuioa_agent.model._record import Lease, Move, State, Trial
+from vnuioa_agent.decide.draft import Draft
+from vnuioa_agent.decide.shortfall import clear_shortfalls
 from vnuioa_agent.model.move import Trigger
+from vnuioa_agent.model.record import Lease, Move, RollbackWindow, State
 from vnuioa_agent.model.snapshot import Kind
 
 MOVING = "floating guests are being moved away"
@@ -43,7 +43,9 @@ class Cleared:
 class WhoMovesTest(unittest.TestCase):
     def test_a_guest_is_released_and_queued_whatever_its_cooldown_or_trial(self):
         lease = Lease((0,), 4, Trigger.LEASE, NOW)
-        before = record(state=State.LEASED, lease=lease, trial=Trial((2,), {}), moved_at=(NOW,))
+        before = record(
+            state=State.LEASED, lease=lease, window=RollbackWindow((2,), {}), moved_at=(NOW,)
+        )
         cleared = Cleared(small(), records=[before])
         reason = "guests bound to node 0 need 100 MiB more than is free there"
         move, change = Move((1,), (1,), Trigger.SHORTFALL, reason, NOW), cleared.changes["guest"]

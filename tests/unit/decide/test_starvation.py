@@ -2,9 +2,9 @@
 
 import unittest
 
-from vnuioa_agent._decide.starvation import Contention, bearable_loss, is_starved, sibling_loss
-from vnuioa_agent.model._record import Lease
+from vnuioa_agent.decide.starvation import Contention, bearable_loss, is_starved, sibling_loss
 from vnuioa_agent.model.move import Trigger
+from vnuioa_agent.model.record import Lease
 
 IDLE = Contention(4, running=0, waiting=0)
 FULL = Contention(4, running=4, waiting=0)

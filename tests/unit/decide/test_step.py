@@ -5,11 +5,11 @@ import unittest
 from tests.hosts import guest, host
 from tests.unit.decide.accounts import NOW, OPTIONS, account, record
 from tests.unit.decide.plans import move, plan, stay, two_nodes
-from vnuioa_agent._decide.account import Account
-from vnuioa_agent._decide.step import decide, decide_once, unmovable
-from vnuioa_agent._decide.tracker import Reading, Tracker
-from vnuioa_agent.model._record import Lease, Move, State, Trial
+from vnuioa_agent.decide.account import Account
+from vnuioa_agent.decide.step import decide, decide_once, unmovable
+from vnuioa_agent.decide.tracker import Reading, Tracker
 from vnuioa_agent.model.move import Trigger
+from vnuioa_agent.model.record import Lease, Move, RollbackWindow, State
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Kind
 
@@ -61,9 +61,9 @@ class DecideTest(unittest.TestCase):
 
     def test_rollbacks_and_bound_guests_come_before_the_plan(self):
         hurt = guest("hurt", on=2, cpu_wait=0.5)
-        trial = record("hurt", trial=Trial((3,), {"hurt": 0}, {"hurt": 2}))
+        window = record("hurt", window=RollbackWindow((3,), {"hurt": 0}, {"hurt": 2}))
         snapshot = host(FAR, hurt, nodes={1: {"free_mib": 0}}, shortfall_mib={1: 100})
-        decided = decide(account(snapshot, records=[DUE, trial]))
+        decided = decide(account(snapshot, records=[DUE, window]))
         triggers = {change.after.uuid: change.trigger for change in decided.changes}
         self.assertEqual({"hurt": Trigger.UNDO, "guest": Trigger.SHORTFALL}, triggers)
         self.assertEqual({1: "floating guests are being moved away"}, decided.shortfalls)

@@ -5,7 +5,7 @@ import unittest
 from tests.hosts import guest, host
 from tests.unit.decide.accounts import NOW, tracker
 from tests.unit.decide.plans import two_nodes
-from vnuioa_agent._decide.tracker import Reading, Tracker, Usage, home_of
+from vnuioa_agent.decide.tracker import Reading, Tracker, Usage, home_of
 from vnuioa_agent.model.snapshot import Kind
 
 

@@ -9,23 +9,28 @@ from tests import support
 from tests.lab import drift, neighbours
 from tests.unit.simulated import PINNED
 from vnuioa_agent.host.usage import read_cpu_ticks, read_memory
-from vnuioa_demo._cores import Cores
-from vnuioa_demo._fair import Claim, fair_shares
 from vnuioa_demo.guest import RAM_START, nova_xml
 from vnuioa_demo.host import FOUR_SOCKET_RING, Hardware, SimulatedHost
+from vnuioa_demo.kernel.cores import Cores
+from vnuioa_demo.kernel.fair import CpuDemand, fair_shares
 
 
 class FairSharesTest(support.TestCase):
     def test_a_narrow_claim_is_held_down_and_the_others_take_what_it_cannot(self):
         narrow, wide = frozenset({0}), frozenset(range(4))
-        claims = [Claim(1, narrow), Claim(1, narrow), Claim(4, wide), Claim(0.25, wide)]
+        claims = [
+            CpuDemand(1, narrow),
+            CpuDemand(1, narrow),
+            CpuDemand(4, wide),
+            CpuDemand(0.25, wide),
+        ]
         self.assertEqual([0.5, 0.5, 2.75, 0.25], fair_shares(claims))
 
     def test_shares_fit_and_whoever_is_short_has_the_most_in_a_full_set_of_cpus(self):
         subsets = [frozenset(s) for n in range(1, 6) for s in itertools.combinations(range(5), n)]
         for seed in range(300):
             draw = random.Random(seed)
-            claims = [Claim(draw.uniform(0, 2), draw.choice(subsets)) for _ in range(seed % 9)]
+            claims = [CpuDemand(draw.uniform(0, 2), draw.choice(subsets)) for _ in range(seed % 9)]
             shares, explained = fair_shares(claims), set()
             for cpus in subsets:
                 inside = {i: shares[i] for i, claim in enumerate(claims) if claim.cpus <= cpus}
@@ -58,7 +63,7 @@ class SiblingsTest(support.TestCase):
                 first = draw.randrange(0, 32, size)
                 cpuset = f"{first}-{first + size - 1}"
                 host.tree.write(f"sys/fs/cgroup/{guest.cgroup}/cpuset.cpus", cpuset)
-                claims.append(Claim(guest.cpu_demand, host.tree.cpuset(guest)))
+                claims.append(CpuDemand(guest.cpu_demand, host.tree.cpuset(guest)))
             host.run(1)
             counted = cores.work(claims, fair_shares(claims))
             for guest, work in zip(host.guests.values(), counted, strict=True):

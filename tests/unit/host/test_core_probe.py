@@ -5,8 +5,8 @@ import unittest
 from unittest import mock
 
 from tests import support
-from vnuioa_agent.cmd._commands.doctor.caches import describe_caches
-from vnuioa_agent.host.latency import _cores, store
+from vnuioa_agent.cli.doctor.caches import describe_caches
+from vnuioa_agent.host.latency import core_probe, store
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import Error
 from vnuioa_demo.host import Hardware, SimulatedHost
@@ -21,18 +21,20 @@ class CoreProbeTest(support.TestCase):
 
     def test_it_takes_two_whole_cores_at_each_distance_from_the_cpus_that_it_may_use(self):
         expected = {"same_cache": (30, 28), "other_cache": (30, 22), "other_node": (30, 14)}
-        self.assertEqual(expected, _cores.pairs(self.topology, self.topology.cpus))
-        self.assertEqual({"other_cache": (9, 0)}, _cores.pairs(self.topology, frozenset({0, 1, 9})))
+        self.assertEqual(expected, core_probe.pairs(self.topology, self.topology.cpus))
+        self.assertEqual(
+            {"other_cache": (9, 0)}, core_probe.pairs(self.topology, frozenset({0, 1, 9}))
+        )
 
     @unittest.skipIf(len(os.sched_getaffinity(0)) < 2, "it needs two CPUs")
     def test_a_real_probe_of_this_machine_gives_a_time(self):
-        self.assertGreater(_cores.between(*sorted(os.sched_getaffinity(0))[:2]), 0)
+        self.assertGreater(core_probe.between(*sorted(os.sched_getaffinity(0))[:2]), 0)
 
     def test_two_passes_must_agree(self):
-        with mock.patch.object(_cores, "between", side_effect=(20, 24, 20, 30)):
-            self.assertEqual({"same_cache": 22}, _cores.probe(self.topology, frozenset({0, 2})))
+        with mock.patch.object(core_probe, "between", side_effect=(20, 24, 20, 30)):
+            self.assertEqual({"same_cache": 22}, core_probe.probe(self.topology, frozenset({0, 2})))
             with self.assertRaisesRegex(Error, "within a cache was noisy, from 20 to 30 ns"):
-                _cores.probe(self.topology, frozenset({0, 2}))
+                core_probe.probe(self.topology, frozenset({0, 2}))
 
     def test_doctor_shows_the_saved_result(self):
         latency = {0: {0: 90, 1: 140}, 1: {0: 140, 1: 90}}

@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 from tests.unit.simulated import SimulatedTestCase
-from vnuioa_agent.applier.copy import Copy
+from vnuioa_agent.enforce.page_copy import Copy
 from vnuioa_agent.host.pages import Libnuma, batches, move_strays, stray_spans
 from vnuioa_agent.host.process import Process
 from vnuioa_agent.host.protected import Protected

@@ -6,10 +6,10 @@ from unittest import mock
 
 from tests import support
 from tests.unit.simulated import PINNED, SimulatedTestCase
+from vnuioa_agent.daemon.prober import Prober
 from vnuioa_agent.host.latency import chase, mlc, probe, store
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import Error
-from vnuioa_agent.service._control.prober import Prober
 
 
 class ChaseTest(support.TestCase):
@@ -67,7 +67,7 @@ class ProberTest(SimulatedTestCase):
             }
             with (
                 self.subTest(words),
-                self.assertLogs("vnuioa_agent.service._control.prober") as logs,
+                self.assertLogs("vnuioa_agent.daemon.prober") as logs,
             ):
                 self.assertEqual("firmware", self.run_agent().latency_source)
                 self.assertFalse(self.machine.probe_file.exists())
@@ -150,7 +150,7 @@ class ProberTest(SimulatedTestCase):
 
     def test_it_waits_until_no_pinned_guest_runs_and_says_so_once(self):
         pinned = self.boot(1, xml=PINNED.format(1), specs={"vnuioa:locality": "off"})
-        with self.assertLogs("vnuioa_agent.service._control.prober", "INFO") as logs:
+        with self.assertLogs("vnuioa_agent.daemon.prober", "INFO") as logs:
             self.assertEqual("firmware", self.run_agent().latency_source)
         self.chase.assert_not_called()
         self.assertEqual(1, sum("vnuioa probe" in line for line in logs.output))

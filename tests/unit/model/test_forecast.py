@@ -6,11 +6,11 @@ import unittest
 
 from tests.hosts import guest, host, random_host
 from tests.unit.model.test_model import report
-from vnuioa_agent.model._candidate import CandidateFactory
 from vnuioa_agent.model.affinity import shares
-from vnuioa_agent.model.forecast import Forecaster, Newcomer, Shortfall
 from vnuioa_agent.model.plan import Action
 from vnuioa_agent.model.report import TUNNELS, ReportedNic, physnet_key
+from vnuioa_agent.model.scheduling.candidate import CandidateFactory
+from vnuioa_agent.model.scheduling.forecast import Forecaster, Newcomer, Shortfall
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.policies import arrival
 from vnuioa_demo.host import TWO_SOCKETS
@@ -20,8 +20,8 @@ BEST, ONE_HOP = (1, None), (0.57, Shortfall.NO_ROOM)
 
 
 def forecaster(report, **fields):
-    candidate = CandidateFactory(Settings()).of(report)
-    return candidate, Forecaster(candidate.shape, dataclasses.replace(GUEST, **fields), Settings())
+    candidate = CandidateFactory().of(report)
+    return candidate, Forecaster(candidate.shape, dataclasses.replace(GUEST, **fields))
 
 
 def rounded(forecast):

@@ -10,7 +10,14 @@ from vnuioa_agent import model
 from vnuioa_agent.model import report_format
 from vnuioa_agent.model.errors import BadInput
 from vnuioa_agent.model.idlist import format_ids, parse_ids
-from vnuioa_agent.model.report import GuestSummary, Report, ReportedNic, physnet_key, provider_uuid
+from vnuioa_agent.model.report import (
+    GuestSummary,
+    Report,
+    ReportedNic,
+    Scoring,
+    physnet_key,
+    provider_uuid,
+)
 from vnuioa_agent.model.snapshot import NodeState
 
 NIC_ON_0 = (ReportedNic(0),)
@@ -67,6 +74,12 @@ class ReportFormatTest(unittest.TestCase):
     def test_format_1(self):
         self.assertEqual(self.TOTALS, report_format.encode(self.REPORT))
         self.assertEqual(self.REPORT, report_format.decode({**self.TOTALS, "CUSTOM_VNUIOA_NEW": 3}))
+
+    def test_a_hosts_options_and_its_version_come_back(self):
+        sent = dataclasses.replace(
+            self.REPORT, scoring=Scoring(0, 0.5, 0.9, 0.125), version="1.20.0"
+        )
+        self.assertEqual(sent, report_format.decode(report_format.encode(sent)))
 
     def test_names_that_both_halves_derive(self):
         self.assertEqual(740081502, physnet_key("physnet1"))

@@ -10,12 +10,11 @@ from unittest import mock
 
 from benchmarks import fleet
 from tests.unit.nova import claims
-from vnuioa_agent.model import _claim
-from vnuioa_agent.model._candidate import CandidateFactory
 from vnuioa_agent.model.report import provider_uuid
-from vnuioa_agent.model.settings import Settings
+from vnuioa_agent.model.scheduling import nova_claim
+from vnuioa_agent.model.scheduling.candidate import CandidateFactory
 from vnuioa_demo.scheduler import CONF
-from vnuioa_nova._claim import Claim
+from vnuioa_nova.cell_fit import CellFit
 from vnuioa_nova.request import forecasts
 
 PACKING = "packing_host_numa_cells_allocation_strategy"
@@ -42,13 +41,11 @@ class ClaimTest(unittest.TestCase):
     def test_it_names_what_the_claim_takes_and_no_required_guest_lands_badly(self):
         wrong, passed, badly = [], 0, []
         for seed, host, spec, packs, (cells, devices) in itertools.islice(self.claimed(), CASES):
-            ours, our_devices = Claim(spec).on(host, packs)
+            ours, our_devices = CellFit(spec).on(host, packs)
             if ([each.node for each in ours], sorted(our_devices)) != (cells, devices):
                 wrong.append(seed)
             report = fleet.report(seed // 2, len(host.numa_topology.cells))
-            candidate = CandidateFactory(Settings()).of(
-                dataclasses.replace(report, packs_cells=packs)
-            )
+            candidate = CandidateFactory().of(dataclasses.replace(report, packs_cells=packs))
             (forecast,) = forecasts(spec, [host], {provider_uuid(host.uuid): candidate})
             if not forecast.shortfall:
                 passed += 1
@@ -66,6 +63,6 @@ class ClaimTest(unittest.TestCase):
         for usable, expected in ((16, 8), (7, 0)):
             for cell in host.numa_topology.cells[usable:]:
                 cell.pinned_cpus = set(cell.pcpuset)
-            with mock.patch.object(_claim, "_cpus_fit", wraps=_claim._cpus_fit) as fits:
-                self.assertEqual(expected, len(Claim(spec).on(host, None)[0]))
+            with mock.patch.object(nova_claim, "_cpus_fit", wraps=nova_claim._cpus_fit) as fits:
+                self.assertEqual(expected, len(CellFit(spec).on(host, None)[0]))
             self.assertLessEqual(fits.call_count, 8 * 16)

@@ -17,7 +17,7 @@ from benchmarks import fleet
 from tests.hosts import host
 from vnuioa_agent.host.scope import Scope, Selection
 from vnuioa_agent.model import report_format
-from vnuioa_agent.model.report import Report, ReportedNic, provider_uuid
+from vnuioa_agent.model.report import Report, ReportedNic, Scoring, provider_uuid
 from vnuioa_demo.scheduler import CONF, request_spec
 from vnuioa_nova import cache
 from vnuioa_nova.filter import LocalityFilter
@@ -92,6 +92,11 @@ class WeigherTest(unittest.TestCase):
         self.add(full=(0,))
         self.add(full=(0, 1, 3))
         self.assertEqual([1.14, 0.88], self.weights())
+
+    def test_each_host_is_weighed_by_its_own_options(self):
+        for scoring in (Scoring(), Scoring(fill_limit=0.95), Scoring(alpha=0)):
+            self.add(full=(0,), scoring=scoring)
+        self.assertEqual([1.14, 2, 2], self.weights())
 
     def test_a_guest_that_asks_for_one_cache_prefers_a_host_that_has_room_in_one(self):
         for room in (4, None, 3):

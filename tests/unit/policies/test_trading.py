@@ -79,13 +79,6 @@ class PlanTest(unittest.TestCase):
             snapshot = crossed(load, web={"demand": 0.8}, batch={"kind": Kind.NOVA_NUMA})
             self.assertEqual(expected, trades(snapshot))
 
-    def test_rule_1_does_not_release_a_guest_in_the_middle_of_its_trade(self):
-        snapshot = crossed(batch={"confined_to": (0,)})
-        self.assertEqual("release", plan_for(snapshot).decisions[1].outcome.action)
-        decision = plan_for(snapshot, History(trading=frozenset(["batch"]))).decisions[1]
-        self.assertEqual("stay", decision.outcome.action)
-        self.assertEqual("it is in the middle of a trade", decision.reason)
-
 
 @functools.cache
 def full_hosts():

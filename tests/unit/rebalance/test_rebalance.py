@@ -4,15 +4,16 @@ import dataclasses
 import json
 
 from tests import support
-from vnuioa_agent._rebalance.cloud import Compute, Group, Server
-from vnuioa_agent._rebalance.gather import gather
-from vnuioa_agent._rebalance.planner import Limits, plan
-from vnuioa_agent.cmd._commands.rebalance import Rebalance
+from tests.unit import simulated
 from vnuioa_agent.host.domain import parse_domain
-from vnuioa_agent.model._claim import GuestCell
 from vnuioa_agent.model.errors import Silent
-from vnuioa_agent.service._api.methods import Api
-from vnuioa_demo.agent import run_cycles, start_agent
+from vnuioa_agent.model.scheduling.nova_claim import GuestCell
+from vnuioa_agent.rebalance.cloud import Compute, Group, Server
+from vnuioa_agent.rebalance.command import Rebalance
+from vnuioa_agent.rebalance.gather import gather
+from vnuioa_agent.rebalance.offer import OfferApi
+from vnuioa_agent.rebalance.planner import Limits, plan
+from vnuioa_demo.agent import start_agent
 from vnuioa_demo.guest import nova_xml
 from vnuioa_demo.host import Hardware, SimulatedHost
 
@@ -61,23 +62,21 @@ class RebalanceTestCase(support.TestCase):
             if name not in self.agents:
                 conf = f"[moves]\nsmoothing = 30\n{self.confs[name]}"
                 self.agents[name] = start_agent(host, "enforce", more_conf=conf)
-                self.addCleanup(self.agents[name].enforcer.journal.close)
-            run_cycles(host, self.agents[name], cycles)
+                self.addCleanup(self.agents[name].controller.journal.close)
+            simulated.cycles(host, self.agents[name], cycles)
 
     def api(self, name):
-        agent = self.agents[name]
-        context = agent.enforcer.context
-        return Api(context.machine, context.leases.control, context.switches, agent.view)
+        return simulated.api_of(self.agents[name])
 
     def compute(self, name):
-        agent = self.agents[name]
-        report = agent._report(agent.sample, agent.enforcer.decided, agent.plan)
+        report = self.agents[name].report()
         room = {"VCPU": 64, "MEMORY_MB": 1 << 16}
         compute = Compute(name, name, report, 9, frozenset(), room, frozenset())
         return dataclasses.replace(compute, **self.changes[name])
 
     def ask(self, names, method, arguments):
-        return {n: json.loads(json.dumps(getattr(self.api(n), method)(**arguments))) for n in names}
+        answers = {n: getattr(OfferApi(self.api(n)), method)(**arguments) for n in names}
+        return json.loads(json.dumps(answers))
 
     def server(self, uuid):
         ((host, guest),) = (

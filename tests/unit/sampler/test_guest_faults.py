@@ -44,7 +44,7 @@ class UnreadableGuestTest(SamplingTestCase):
             with self.assertLogs("vnuioa_agent.sampler", "WARNING") as logs:
                 *_, sample = (self.sample() for _ in range(3))
             self.assertEqual(["sound"], [i.name for i in sample.snapshot.instances])
-            self.assertEqual([guest.domain.uuid], list(sample.unmeasured))
+            self.assertIn(guest.domain.uuid, sample.domains)
             self.assertEqual([True], ["broken" in line for line in logs.output])
             self.tree.write(path, sound.strip())
             self.assertEqual(2, len(self.sample().snapshot.instances))

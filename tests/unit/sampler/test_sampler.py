@@ -195,7 +195,7 @@ class SamplerTest(SimulatedTestCase):
     def test_a_nic_with_no_known_node_is_unknown_until_the_operator_sets_it(self):
         self.boot(2)
         self.tree.write("sys/class/net/eth0/device/numa_node", -1)
-        with self.assertLogs("vnuioa_agent.service", "INFO") as logs:
+        with self.assertLogs("vnuioa_agent.daemon.agent", "INFO") as logs:
             self.assertEqual({}, self.observe().instances[0].device_share)
             self.cycles(3)
         (line,) = logs.output

@@ -20,7 +20,7 @@ class FaultTest(SimulatedTestCase):
 
     def test_a_flipped_bit_in_any_file_fails_no_cycle(self):
         self.command("pause", "--for", "1s", "--reason", "patching")
-        self.agent.enforcer.journal.close()
+        self.agent.controller.journal.close()
         files = {path: path.read_bytes() for path in sorted(self.state.iterdir())}
         draw = random.Random(os.environ.get("VNUIOA_SEED", 1))
         for _ in range(int(os.environ.get("VNUIOA_FLIPS", 60))):
@@ -36,12 +36,12 @@ class FaultTest(SimulatedTestCase):
                 self.start()
                 self.cycles(7)
                 self.assertNotIn("cycle", self.agent.view().failing)
-            self.agent.enforcer.journal.close()
+            self.agent.controller.journal.close()
 
     def test_a_read_only_disk_fails_no_cycle_and_a_starved_guest_is_released(self):
         self.command("release", "other")
         self.host.run(3600)
-        self.agent.enforcer.journal.close()
+        self.agent.controller.journal.close()
         connect = sqlite3.connect
 
         def read_only(path, **how):

@@ -108,7 +108,7 @@ class DamageTest(JournalTestCase):
             with self.subTest(name):
                 self.setUp()
                 guest = self.moved_guest()
-                self.agent.enforcer.journal.close()
+                self.agent.controller.journal.close()
                 self.path.write_bytes(damaged := damage(self.path.read_bytes()))
                 with self.assertLogs("vnuioa_agent.state", "WARNING") as logs:
                     self.start("observe")
@@ -170,7 +170,7 @@ class FullDiskTest(JournalTestCase):
 
 class ClockTest(JournalTestCase):
     def cooldown_left_s(self, guest):
-        return self.record(guest).cooldown_ends(300) - self.agent.enforcer.context.now()
+        return self.record(guest).cooldown_ends(300) - self.agent.controller.host.now()
 
     def test_cooldowns_follow_a_clock_that_is_set_before_or_after_a_restart(self):
         for error_s, set_while_running in ((8 * 3600, True), (-8 * 3600, True), (8 * 3600, False)):
@@ -196,7 +196,7 @@ class LockTest(JournalTestCase):
         self.assertEqual([[0]] * 4, list(map(self.lease, guests)))
         other = self.enterContext(contextlib.closing(sqlite3.connect(self.path)))
         other.execute("BEGIN IMMEDIATE")
-        self.agent.enforcer.journal.close()
+        self.agent.controller.journal.close()
         connect, tries = sqlite3.connect, []
 
         def noted(*args, timeout, **kwargs):
@@ -239,9 +239,8 @@ class FormatTest(JournalTestCase):
             (None, (0, 1), (2,)),
             (unfinished.status, unfinished.cpu_nodes, unfinished.earlier_nodes),
         )
-        self.assertEqual(
-            {done.uuid: done.name, unfinished.uuid: unfinished.name}, opened.confined()
-        )
+        leased = {uuid: record.name for uuid, record in opened.records.all.items() if record.lease}
+        self.assertEqual({done.uuid: done.name, unfinished.uuid: unfinished.name}, leased)
 
     def test_the_guests_that_format_1_had_confined_are_taken_over(self):
         uuid = "0b6f7a52-1c0e-4d55-9d1b-3f2a8c6e4a0{}"
@@ -259,7 +258,7 @@ class FormatTest(JournalTestCase):
         self.cycles(2)
         self.assertEqual(([0], []), (self.lease(web), self.lease(db)))
         self.assertEqual({0: 64, 1: 64}, db.resident_mib())
-        self.assertGreater(self.record(web).cooldown_ends(300), self.agent.enforcer.context.now())
+        self.assertGreater(self.record(web).cooldown_ends(300), self.agent.controller.host.now())
         upgraded = self.open()
         self.assertEqual(["done", "interrupted"], [e.status for e in read_entries(self.path)[:2]])
-        self.assertEqual(self.agent.enforcer.journal.records.all, upgraded.records.all)
+        self.assertEqual(self.agent.controller.journal.records.all, upgraded.records.all)

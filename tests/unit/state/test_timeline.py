@@ -4,9 +4,9 @@ import collections
 from unittest import mock
 
 from tests import support
-from vnuioa_agent.model._spans import GuestSpan, KnownGuest, Minute, NodeSpan
-from vnuioa_agent.state._timeline.reader import open_timeline
-from vnuioa_agent.state._timeline.writer import write_minutes
+from vnuioa_agent.model.spans import GuestSpan, KnownGuest, Minute, NodeSpan
+from vnuioa_agent.state.timeline.reader import open_timeline
+from vnuioa_agent.state.timeline.writer import write_minutes
 
 DAY, MIB = 86400, 1 << 20
 Usage = collections.namedtuple("Usage", "free")

@@ -8,18 +8,18 @@ import html.parser
 import random
 import unittest
 
-from vnuioa_agent._trial import analysis, design
-from vnuioa_agent._trial.page import render_page
-from vnuioa_agent._trial.periods import does_io
-from vnuioa_demo import _fleet
-from vnuioa_demo._fleet import BASELINE_DAYS, DAY_S, DAYS
+from vnuioa_agent.trial import analysis, design
+from vnuioa_agent.trial.page import render_page
+from vnuioa_agent.trial.periods import does_io
+from vnuioa_demo import trial_fleet
+from vnuioa_demo.trial_fleet import BASELINE_DAYS, DAY_S, DAYS
 
 HOSTILE = '<script>alert(1)</script>"$x^{$\x1b'
 
 
 @functools.cache
 def fleet(hosts=40):
-    return _fleet.Fleet(hosts, _fleet.generated_workload, random.Random(hosts))
+    return trial_fleet.Fleet(hosts, trial_fleet.generated_workload, random.Random(hosts))
 
 
 def trial_with(effect):
@@ -29,7 +29,7 @@ def trial_with(effect):
         "control": fleet().periods(BASELINE_DAYS, DAYS),
         "treatment": fleet().periods(BASELINE_DAYS, DAYS, effect),
     }
-    return _fleet.trial_of(arms), {h: [before[h], during[arm][h]] for h, arm in arms.items()}
+    return trial_fleet.trial_of(arms), {h: [before[h], during[arm][h]] for h, arm in arms.items()}
 
 
 def report(trial, hosts, now=DAYS * DAY_S):

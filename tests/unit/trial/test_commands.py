@@ -5,17 +5,18 @@ import time
 from unittest import mock
 
 from tests import support
-from vnuioa_agent.cmd._commands.trial import base
-from vnuioa_agent.cmd._wiring import servers
-from vnuioa_agent.cmd._wiring.agent import build_agent
-from vnuioa_agent.cmd._wiring.machine import build_machine
-from vnuioa_agent.cmd._wiring.trial import TrialFollower
+from tests.unit import simulated
 from vnuioa_agent.conf import load
+from vnuioa_agent.conf.machine import build_machine
 from vnuioa_agent.conf.reload import Files, daemon_conf
+from vnuioa_agent.daemon import servers
+from vnuioa_agent.daemon.wiring import build_agent
 from vnuioa_agent.model.errors import Error, Silent
 from vnuioa_agent.privsep.guests import GuestControl
-from vnuioa_agent.service._api.methods import Api
-from vnuioa_demo.agent import configuration, run_cycles
+from vnuioa_agent.trial.api import TrialApi
+from vnuioa_agent.trial.commands import base
+from vnuioa_agent.trial.follower import TrialFollower
+from vnuioa_demo.agent import configuration
 from vnuioa_demo.guest import nova_xml
 from vnuioa_demo.host import Hardware, SimulatedHost
 
@@ -48,9 +49,7 @@ class Member:
         agent = self.agent = build_agent(
             self.conf, self.machine, self.host, control, self.host.clock
         )
-        self.api = Api(
-            self.machine, control, agent.enforcer.switches, agent.view, self.follower.trials
-        )
+        self.api = TrialApi(simulated.api_of(agent), self.follower.trials)
 
     def reload(self, more):
         self.configure(more)
@@ -58,7 +57,10 @@ class Member:
 
     def cycle(self):
         servers.follow_trial(self.conf, self.agent, self.machine, self.follower)
-        run_cycles(self.host, self.agent, 1)
+        simulated.cycles(self.host, self.agent)
+
+    def options(self):
+        return self.agent.controller.host.options
 
     def state(self):
         return self.agent.view().agent
@@ -70,7 +72,7 @@ class TrialTest(support.TestCase):
         self.members = {name: Member(self.directory, name) for name in "ab"}
         self.dead = set()
         clock = self.members["a"].host.clock
-        self.addCleanup(lambda: [m.agent.enforcer.journal.close() for m in self.members.values()])
+        self.addCleanup(lambda: [m.agent.controller.journal.close() for m in self.members.values()])
         self.enterContext(mock.patch.object(time, "time", clock.epoch_s))
         self.enterContext(mock.patch.object(base, "over_the_bus", self.call))
         self.cycles(20)
@@ -103,7 +105,7 @@ class TrialTest(support.TestCase):
     def test_only_the_treatment_enforces_through_a_restart_and_until_the_end(self):
         control, treatment = self.start("--for", "6m")
         treatment.restart()
-        self.assertTrue(treatment.agent.enforcer.gate.enforce)
+        self.assertTrue(treatment.agent.controller.gate.enforce)
         self.cycles(18)
         self.assertEqual([{1: 16}, {0: 16}], [m.guest.resident_mib() for m in (control, treatment)])
         self.assertIn("has run for", self.trial("status")[1])
@@ -125,7 +127,7 @@ class TrialTest(support.TestCase):
     def test_a_host_that_does_not_allow_it_is_never_told_and_refuses_if_it_is(self):
         self.members["b"].reload("")
         self.assert_refused(self.trial("start"), "b: its vnuioa.conf", "allowed = true")
-        with mock.patch("vnuioa_agent.cmd._commands.trial.start._willing_hosts") as willing:
+        with mock.patch("vnuioa_agent.trial.commands.start._willing_hosts") as willing:
             willing.return_value = ["a", "b"], {}
             self.assert_refused(self.trial("start"), "called off", "allowed = true")
         self.cycles(6)
@@ -137,7 +139,7 @@ class TrialTest(support.TestCase):
         treatment.reload("[trial]\nallowed = true\n[DEFAULT]\npolicy = paper\n")
         self.cycles(1)
         self.assertEqual(("enforcing", "paper"), (treatment.state(), treatment.conf.policy))
-        treatment.api.pause()
+        simulated.api_of(treatment.agent).pause()
         self.assertIn("it should enforce, but is paused", self.trial("status")[1])
         treatment.reload("")
         self.assertEqual("observing", treatment.state())
@@ -147,15 +149,17 @@ class TrialTest(support.TestCase):
     def test_two_settings_are_compared_and_each_hosts_own_comes_back_even_if_it_was_changed(self):
         members = list(self.start("--control", "alpha=0.5", "--treatment", "alpha = 0.9"))
         members[0].reload("[trial]\nallowed = true\n[scoring]\nalpha = 0.6\n")
-        self.assertEqual([0.5, 0.9], [member.agent.settings.alpha for member in members])
+        self.assertEqual([0.5, 0.9], [member.options().settings.alpha for member in members])
+        self.cycles(1)
+        self.assertEqual([0.6, 0.7], [member.agent.report().scoring.alpha for member in members])
         self.assertEqual({"observing"}, {member.state() for member in members})
         self.assertEqual(0, self.trial("stop")[0])
         self.cycles(1)
-        self.assertEqual([0.6, 0.7], [member.agent.settings.alpha for member in members])
+        self.assertEqual([0.6, 0.7], [member.options().settings.alpha for member in members])
 
     def test_cache_leases_can_be_compared_with_none(self):
         members = self.start("--control", "cache_leases=false", "--treatment", "cache_leases=true")
-        options = [member.agent.enforcer.context.options for member in members]
+        options = [member.options() for member in members]
         self.assertEqual([False, True], [each.cache_leases for each in options])
 
     def test_a_host_that_missed_the_stop_is_named_until_it_is_stopped_too(self):
@@ -168,7 +172,7 @@ class TrialTest(support.TestCase):
         self.assertIn("it is still in the trial", self.trial("status")[1])
         self.assertEqual(0, self.trial("stop")[0])
         treatment.restart()
-        self.assertFalse(treatment.agent.enforcer.gate.enforce)
+        self.assertFalse(treatment.agent.controller.gate.enforce)
 
     def test_a_dry_run_and_a_wrong_plan_start_nothing(self):
         self.assertIn("nothing has started", self.trial("start", "--dry-run")[1])
@@ -186,9 +190,9 @@ class TrialTest(support.TestCase):
     def test_with_a_damaged_file_a_host_keeps_its_own_options(self):
         _, treatment = self.start()
         treatment.host.tree.write("var/lib/vnuioa/trial.json", '{"format": 1, "arm": "treatment"}')
-        with self.assertLogs("vnuioa_agent.state", "WARNING"):
+        with self.assertLogs("vnuioa_agent.trial", "WARNING"):
             treatment.restart()
-        self.assertFalse(treatment.agent.enforcer.gate.enforce)
+        self.assertFalse(treatment.agent.controller.gate.enforce)
         self.assertIn("no longer knows", self.trial("status")[1])
 
 
@@ -203,7 +207,7 @@ class OverruleTest(support.TestCase):
         member.cycle()
         member.reload(allowed)
         for _ in range(2):
-            self.assertFalse(member.agent.enforcer.gate.enforce)
+            self.assertFalse(member.agent.controller.gate.enforce)
             status = member.api.trial_status()
             self.assertEqual("running", status["state"])
             self.assertIn("changed to observe", status["obstacle"])

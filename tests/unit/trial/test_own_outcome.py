@@ -2,9 +2,9 @@
 
 from tests import support
 from tests.unit.trial.test_analysis import fleet, trial_with
-from vnuioa_agent._trial import analysis
-from vnuioa_agent._trial.own_outcome import Point, read_csv, with_own_outcome
 from vnuioa_agent.model.errors import BadInput
+from vnuioa_agent.trial import analysis
+from vnuioa_agent.trial.own_outcome import Point, read_csv, with_own_outcome
 
 
 class FileTest(support.TestCase):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.files import read
-from vnuioa_agent.host.latency import _process, chase
+from vnuioa_agent.host.latency import chase, child
 from vnuioa_agent.host.usage import read_memory
 from vnuioa_agent.model.errors import Error
 from vnuioa_agent.model.topology import Latency, Topology
@@ -44,7 +44,7 @@ def probe(
 
 
 def _chase(evict_mib: int, cpu: int, nodes: list[int]) -> dict[int, float]:
-    printed = _process.run(chase.__name__, cpu, evict_mib, cpu, *nodes)
+    printed = child.run(chase.__name__, cpu, evict_mib, cpu, *nodes)
     return {int(node): ns for node, ns in json.loads(printed).items()}
 
 

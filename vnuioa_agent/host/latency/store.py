@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vnuioa_agent.host.latency._doubts import implausible
+from vnuioa_agent.host.latency.doubts import implausible
 from vnuioa_agent.model.topology import Latency, Topology
 
 FORMAT = 1
@@ -44,7 +44,7 @@ def read(path: Path, topology: Topology) -> Latency | None:
     return latency if any(latency.values()) else None
 
 
-def _read_cores(path: Path, topology: Topology) -> dict[str, float]:
+def read_cores(path: Path, topology: Topology) -> dict[str, float]:
     """Return the saved latencies between cores, which only `vnuioa probe` measures."""
     try:
         saved = json.loads(path.read_bytes())["core_latency_ns"] if read(path, topology) else {}

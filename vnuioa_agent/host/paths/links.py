@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 
 from vnuioa_agent.host.files import read_optional
-from vnuioa_agent.host.paths._switchdev import is_representor
+from vnuioa_agent.host.paths.switchdev import is_representor
 
 
 class Links:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from vnuioa_agent.host.paths._devargs import dpdk_port_node
+from vnuioa_agent.host.paths.devargs import dpdk_port_node
 from vnuioa_agent.host.paths.device import Device, Route
 from vnuioa_agent.host.paths.links import Links
 from vnuioa_agent.host.paths.netlink import Netlink

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from vnuioa_agent.host.files import read_optional
-from vnuioa_agent.host.paths._switchdev import is_representor
 from vnuioa_agent.host.paths.links import Links
+from vnuioa_agent.host.paths.switchdev import is_representor
 from vnuioa_agent.host.topology import device_node
 
 _NETWORK_CLASS = "0x02"

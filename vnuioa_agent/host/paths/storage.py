@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from vnuioa_agent.host.domain import Disk
 from vnuioa_agent.host.files import read_optional
-from vnuioa_agent.host.paths._block import BlockDevices
+from vnuioa_agent.host.paths.block import BlockDevices
 from vnuioa_agent.host.paths.device import Device, Route
 from vnuioa_agent.host.paths.network import Network
 from vnuioa_agent.host.topology import device_node

@@ -42,7 +42,7 @@
     mode: "0644"
 
 # The module `pip` would need the library `packaging` on the host.
-# pip skips a version that the system has, as it may for a scheduler, so that takes a second call.
+# pip skips a version that it finds, as it may beside a scheduler, so a new wheel takes a second call.
 - name: Install the wheel
   ansible.builtin.shell:
     cmd: |
@@ -51,7 +51,7 @@
       wheel=/opt/vnuioa/{{ vnuioa_agent_wheel | basename | quote }}
       install="/opt/vnuioa/bin/pip install --no-cache-dir --no-input"
       $install {{ vnuioa_agent_pip_arguments | map('quote') | join(' ') }} "${wheel}[agent]"
-      test -e /opt/vnuioa/bin/vnuioa-agent || $install --no-deps --ignore-installed "$wheel"
+      test "$wheel" -ot /opt/vnuioa/bin/vnuioa-agent || $install --no-deps --force-reinstall "$wheel"
   register: vnuioa_agent_pip
   changed_when: "'Successfully installed' in vnuioa_agent_pip.stdout | default('')"
   failed_when: false

@@ -1,0 +1,413 @@
+"""The four rules of leases, with the real agent over a simulated host."""
+
+import dataclasses
+import unittest
+from unittest import mock
+
+from tests.unit.simulated import IO_FLAVOR, PINNED, SLOW_COPY, TRAFFIC, SimulatedTestCase
+from vnuioa_agent.decide.starvation import Contention, is_starved
+from vnuioa_agent.model.errors import Unavailable
+from vnuioa_agent.model.record import Record, State
+from vnuioa_agent.privsep.guests import GuestControl
+from vnuioa_agent.reporting.metrics import Metrics
+from vnuioa_agent.state.records import Records
+from vnuioa_agent.state.switches import Switches
+from vnuioa_demo.guest import nova_xml
+
+NIC_NODE = range(4)
+QUOTA = "<cputune><period>100000</period><quota>{}</quota></cputune>"
+
+
+class LeaseTestCase(SimulatedTestCase):
+    def leased(self, *guests):
+        return [guest.domain.name for guest in guests if self.lease(guest)]
+
+    def leased_guest(self, conf="", **how):
+        guest = self.boot(0, **{"io": TRAFFIC, "demand": 2, **how})
+        self.start(conf=conf)
+        self.wait(10)
+        self.assertEqual([0], self.lease(guest))
+        return guest
+
+    def released_as_it_is_confined(self, guest):
+        confine = GuestControl.confine
+
+        def overtaken(control, name, cpus):
+            self.agent.controller.leases.release(self.record(guest), "overtaken")
+            confine(control, name, cpus)
+
+        return mock.patch.object(GuestControl, "confine", overtaken)
+
+    def starve(self, guest):
+        """Return the seconds until it is let go."""
+        hog = self.host.start_hog(NIC_NODE, 8)
+        taken_s = self.wait_until(lambda: not self.lease(guest), 30)
+        self.host.stop_hog(hog)
+        return taken_s
+
+
+class BudgetTest(LeaseTestCase):
+    def io_guests(self, *demands):
+        return [self.boot(0, f"io-{n}", d, TRAFFIC, vcpus=1) for n, d in enumerate(demands)]
+
+    def settle(self):
+        self.start(conf="[scoring]\nmin_gain = 0.9\n")  # So that no guest changes its home.
+        self.cycles(3)
+
+    def test_the_busiest_guests_get_the_cores(self):
+        guests = self.io_guests(0.2, 0.6, 0.5, 0.3, 0.7, 0.4)
+        self.settle()
+        self.assertEqual(["io-1", "io-2", "io-4", "io-5"], self.leased(*guests))
+
+    def test_hyper_threads_are_not_cores(self):
+        for cpu in range(16):
+            path = f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"
+            self.tree.write(path, f"{cpu - cpu % 2}-{cpu - cpu % 2 + 1}")
+        guests = self.io_guests(0.6, 0.5, 0.4)
+        self.settle()
+        self.assertEqual(["io-0", "io-1"], self.leased(*guests))
+
+    def test_a_guest_that_nova_binds_to_the_cores_takes_its_share(self):
+        guests = self.io_guests(0.6, 0.5, 0.4)
+        self.settle()
+        self.boot(0, "bound", 0, vcpus=3, xml=PINNED.format(0))
+        self.cycles(1)
+        self.assertEqual(["io-0"], self.leased(*guests))
+
+    def test_busy_io_threads_count(self):
+        guests = self.io_guests(0.6, 0.5, 0.4)
+        self.settle()
+        sample = self.agent.sampler.sample
+
+        def with_a_busy_vhost_each(*args):
+            taken = sample(*args)
+            busy = tuple(dataclasses.replace(i, io_threads=1) for i in taken.snapshot.instances)
+            snapshot = dataclasses.replace(taken.snapshot, instances=busy)
+            return dataclasses.replace(taken, snapshot=snapshot)
+
+        self.agent.sampler.sample = with_a_busy_vhost_each
+        self.cycles(1)
+        self.assertEqual(["io-0", "io-1"], self.leased(*guests))
+
+    def test_a_boot_takes_the_cores_of_the_least_busy_and_gives_them_back(self):
+        guests = self.io_guests(0.6, 0.2, 0.5, 0.3)
+        self.settle()
+        newcomer = self.boot(None, "newcomer", 0, specs=IO_FLAVOR)
+        self.assertEqual(["io-0", "io-2", "newcomer"], self.leased(*guests, newcomer))
+        self.cycles(1)
+        self.assertEqual(["io-0", "io-1", "io-2", "io-3"], self.leased(*guests, newcomer))
+
+    def test_heavy_io_guests_do_not_give_way_to_a_quiet_boot_or_to_a_trickles_copy(self):
+        heavy = [self.boot(0, f"heavy-{n}", 1, 250_000) for n in range(2)]
+        for node in (1, 2, 3):
+            self.boot(node, f"full-{node}", 0, vcpus=1, mib=3800, xml=PINNED.format(node))
+        trickle = self.boot(2, "trickle", 0.3, 600, mib=16)
+        self.start()
+        self.cycles(6)
+        self.assertEqual([2], list(trickle.resident_mib()))
+        newcomer = self.boot(None, "newcomer", 0, vcpus=1)
+        self.assertEqual(["heavy-0", "heavy-1"], self.leased(*heavy, newcomer))
+
+    def test_untouched_ram_must_fit_the_node(self):
+        guests = [
+            self.host.boot(
+                nova_xml(f"db-{n}", 1, 1536, {}), 0.6 - n / 10, TRAFFIC, 0, touched_mib=16
+            )
+            for n in range(3)
+        ]
+        self.settle()
+        self.assertEqual(["db-0", "db-1"], self.leased(*guests))
+
+    def test_a_move_waits_for_room_for_untouched_ram_and_says_so(self):
+        self.boot(0, "large", 0, vcpus=1, mib=3072, xml=PINNED.format(0))
+        guest = self.host.boot(nova_xml("db", 1, 2048, {}), 0.9, TRAFFIC, 2, touched_mib=16)
+        self.start()
+        self.cycles(6)
+        self.assert_untouched(guest, 2)
+        self.assertIn("no room for the RAM that it has yet", self.agent.plan.decisions[1].reason)
+
+
+class EarningTest(LeaseTestCase):
+    def test_of_guests_at_home_only_a_busy_one_beside_its_nic_gets_one(self):
+        guests = (
+            self.boot(0, "busy-io", 0.5, TRAFFIC, vcpus=1),
+            self.boot(0, "idle-io", 0.03, TRAFFIC, vcpus=1),
+            self.boot(0, "busy", 0.9, vcpus=1),
+        )
+        self.start()
+        self.cycles(10)
+        self.assertEqual(["busy-io"], self.leased(*guests))
+        guests[0].cpu_demand = 0.01
+        self.cycles(3)
+        self.assertEqual([], self.leased(*guests))
+
+    def test_a_guest_that_strays_is_brought_to_its_memory_and_nothing_is_copied(self):
+        guest = self.boot(1)
+        self.start()
+        guest.vcpu_on = [8, 9]
+        self.cycles(3)
+        self.assertEqual(([1], {1: 128}), (self.lease(guest), guest.resident_mib()))
+        self.cycles(100)
+        self.assertEqual(([1], []), (self.lease(guest), self.results))
+
+    def test_under_balancing_such_a_lease_runs_out_and_is_not_renewed_while_it_stays(self):
+        guest = self.boot(1)
+        self.tree.write("proc/sys/kernel/numa_balancing", 1)
+        self.start()
+        guest.vcpu_on = [8, 9]
+        self.wait_until(lambda: self.lease(guest), 30)
+        self.assertEqual(1800, self.wait_until(lambda: not self.lease(guest), 2000))
+        self.cycles(10)
+        self.assertEqual([], self.lease(guest))
+
+    def test_a_quiet_guest_is_let_go_as_its_copy_ends(self):
+        guest, _ = self.boot(2), self.boot(2, "ballast", 2.8, vcpus=4, xml=PINNED.format(2))
+        self.start(conf=SLOW_COPY)
+        self.wait_until(lambda: self.lease(guest), 40)
+        self.wait_until(lambda: self.results, 40)
+        self.assertEqual(([], "done"), (self.lease(guest), self.results[0].status))
+
+    def test_a_lease_follows_memory_that_has_spilled(self):
+        guest = self.leased_guest("[scoring]\nmin_gain = 0.9\n")
+        guest.huge_page_on[8:] = [2] * 56
+        self.tree.write_residence(guest)
+        self.cycles(1)
+        self.assertEqual([], self.lease(guest))
+
+    def test_policy_paper_gets_the_leases_that_it_asks_for_and_no_others(self):
+        far, near = self.boot(2, "far", io=TRAFFIC), self.boot(0, "near", io=TRAFFIC)
+        self.start(conf="[DEFAULT]\npolicy = paper\n")
+        self.cycles(10)
+        self.assertEqual(
+            ([0], {2: 128}, []), (self.lease(far), far.resident_mib(), self.lease(near))
+        )
+        self.assertEqual([("plan", "move", "done")], self.history())
+
+
+class LettingGoTest(LeaseTestCase):
+    def test_a_starved_guest_is_let_go_in_two_seconds_and_that_is_told(self):
+        guest = self.leased_guest()
+        self.answer()
+        self.assertEqual(2, self.starve(guest))
+        self.wait(1)
+        self.assertEqual([("starved", "release", "done")], self.history())
+        last = self.document("history")["moves"][-1]
+        self.assertEqual(("starved", "done"), (last["trigger"], last["status"]))
+        (shown,) = self.document("status")["instances"]
+        self.assertEqual(([0], [], "free"), (shown["home"], shown["lease"], shown["state"]))
+        self.assertAlmostEqual(2 * (1 - 4 / 9 / 2), shown["leased_wait_s"], 2)
+        self.assertRegex(self.command("status")[1], r"guest +\| free +\| - +\| 1.6 s")
+        self.assertIn(
+            "has waited 1.6 s while leased", " ".join(self.command("explain", "guest")[1].split())
+        )
+        served = Metrics(self.api.status).registry.get_sample_value
+        waited_s = served("vnuioa_instance_leased_wait_seconds_total", {"uuid": shown["uuid"]})
+        self.assertEqual(shown["leased_wait_s"], waited_s)
+
+    def test_all_are_let_go_at_once(self):
+        guests = [self.boot(0, f"io-{n}", 0.7, TRAFFIC, vcpus=1) for n in range(4)]
+        self.start(conf="max_per_cycle = 1\n")
+        self.wait(10)
+        self.assertEqual(4, len(self.leased(*guests)))
+        self.starve(guests[0])
+        self.assertEqual([], self.leased(*guests))
+
+    def test_single_seconds_of_waiting_drop_nothing(self):
+        guest = self.leased_guest()
+        for guest.other_wait in (0.5, 0) * 20:
+            self.wait(1)
+        self.assertEqual(([0], []), (self.lease(guest), self.results))
+
+    def test_it_stays_where_all_cpus_are_as_contended(self):
+        guest = self.leased_guest("[scoring]\nmin_gain = 0.9\n")
+        self.host.start_hog(NIC_NODE, 4)
+        self.host.start_hog(range(4, 16), 24)
+        self.wait(9)
+        self.assertEqual([0], self.lease(guest))
+        self.assertGreater(guest.wait_s, 4)
+
+    def test_throttling_by_its_quota_is_no_starving_and_hides_none(self):
+        guest = self.leased_guest(xml=QUOTA.format(50000))
+        self.wait(30)
+        self.assertEqual([0], self.lease(guest))
+        self.assertEqual(2, self.starve(guest))
+
+    def test_a_vcpu_that_never_gets_to_run_counts_as_waiting(self):
+        guest = self.leased_guest()
+        guest.cpu_demand = 0
+        for stat in (self.tree.root / f"proc/{guest.pid}/task").glob("*/stat"):
+            stat.write_text(stat.read_text().replace(") S ", ") R "))
+        self.assertEqual(2, self.wait_until(lambda: not self.lease(guest), 5))
+
+    def test_another_thread_of_the_guest_counts_too(self):
+        guest = self.boot(0, io=TRAFFIC)
+        self.tree.write(f"sys/fs/cgroup/{guest.cgroup}/emulator/cgroup.threads", "77")
+        self.tree.write("proc/77/task/77/schedstat", f"{10**9} 0 1")
+        self.start()
+        self.wait(10)
+        for second in (1, 2):
+            self.assertEqual([0], self.lease(guest))
+            self.tree.write("proc/77/task/77/schedstat", f"{10**9} {second * 5 * 10**8} 1")
+            self.wait(1)
+        self.assertEqual([], self.lease(guest))
+
+    def test_neither_a_pause_nor_an_unreadable_switch_nor_libvirt_delays_it(self):
+        for obstacle in (
+            lambda: self.command("pause"),
+            lambda: self.enterContext(mock.patch.object(Switches, "paused", side_effect=OSError)),
+            lambda: setattr(self.host, "domains", mock.Mock(side_effect=Unavailable("down"))),
+        ):
+            self.doCleanups()
+            self.setUp()
+            guest = self.leased_guest()
+            obstacle()
+            self.wait(20)
+            self.assertEqual(2, self.starve(guest))
+
+    def test_it_stops_a_copy_which_goes_on_later_under_a_new_lease(self):
+        guest = self.boot(2, demand=2, io=TRAFFIC)
+        self.start(conf=SLOW_COPY)
+        self.wait_until(lambda: self.lease(guest), 40)
+        self.assertLessEqual(self.starve(guest), 2)
+        resident = guest.resident_mib()
+        self.wait(29)
+        self.assertEqual((resident, []), (guest.resident_mib(), self.lease(guest)))
+        self.wait_until(lambda: guest.resident_mib() == {0: 128}, 90)
+
+    def test_each_new_lease_takes_longer_up_to_a_cap_and_that_is_forgotten_in_time(self):
+        guest, delays = self.leased_guest("[scoring]\nmin_gain = 0.9\n"), []
+        for calm_s in (0, 0, 0, 3 * 1800):
+            self.host.run(calm_s)
+            self.cycles(1)
+            self.starve(guest)
+            delays.append(self.wait_until(lambda: self.lease(guest), 200))
+        for expected_s, delay_s in zip((30, 60, 120, 30), delays, strict=True):
+            self.assertAlmostEqual(expected_s, delay_s, delta=10)
+        record = Record("uuid", "name")
+        for _ in range(20):
+            record = record.with_lease_delayed(1e9)
+        self.assertEqual(960, record.lease_delay_ends() - 1e9)
+
+
+class FaultTest(LeaseTestCase):
+    def test_a_cycle_that_raises_lets_all_go_and_is_named_until_one_works(self):
+        guest = self.leased_guest()
+        with (
+            mock.patch.object(self.agent.sampler, "sample", side_effect=KeyError),
+            self.assertLogs("vnuioa_demo", "ERROR"),
+        ):
+            self.wait(10)
+        self.assertEqual(([], ("cycle",)), (self.lease(guest), self.agent.view().failing))
+        self.assertEqual([], self.lease(self.boot(None, "newcomer")))
+        self.wait(10)
+        self.assertEqual(([0], ()), (self.lease(guest), self.agent.view().failing))
+
+    def test_a_cycle_that_hangs_lets_all_go(self):
+        guest = self.leased_guest()
+        for seconds, lease in ((45, [0]), (10, [])):
+            self.host.run(seconds)
+            self.agent.controller.lease_watch.check()
+            self.assertEqual(lease, self.lease(guest))
+        self.assertEqual(("cycle",), self.agent.view().failing)
+
+    def test_an_agent_that_starts_without_libvirt_lets_all_go(self):
+        guest = self.leased_guest()
+        with mock.patch.object(self.host, "domains", side_effect=Unavailable("down")):
+            self.start()
+        self.assertEqual([], self.lease(guest))
+        self.assertRaisesRegex(Unavailable, "failing: libvirt", self.agent.view)
+
+    def test_a_guest_that_cannot_be_watched_is_let_go_and_the_others_are_not(self):
+        other = self.boot(0, "other", io=TRAFFIC)
+        guest = self.leased_guest(demand=1)
+        for path in (self.tree.root / f"proc/{guest.pid}/task").glob("*/schedstat"):
+            path.write_text("nonsense")
+        self.host.clock.sleep(1)
+        self.agent.controller.lease_watch.check()
+        self.assertEqual(["other"], self.leased(guest, other))
+
+    def test_a_release_that_fails_is_named_once_and_retried_and_stops_no_move(self):
+        guest, release = self.leased_guest(demand=1), GuestControl.release
+        far = self.boot(2, "far", io=TRAFFIC)
+
+        def failing(control, name):
+            if name == "guest":
+                raise OSError("busy")
+            return release(control, name)
+
+        with (
+            mock.patch.object(GuestControl, "release", failing),
+            self.assertLogs("vnuioa_agent.enforce.leases", "WARNING") as logs,
+        ):
+            guest.cpu_demand = 0
+            self.wait(90)
+        self.assertEqual((1, ("release",)), (len(logs.output), self.agent.view().failing))
+        self.assertEqual(([0], {0: 128}), (self.lease(guest), far.resident_mib()))
+        self.wait(1)
+        self.assertEqual(([], ()), (self.lease(guest), self.agent.view().failing))
+
+    def test_a_release_that_overtakes_a_lease_wins(self):
+        guest = self.boot(0, io=TRAFFIC)
+        self.start()
+        with self.released_as_it_is_confined(guest):
+            self.cycles(1)
+        self.assertEqual(([], "free"), (self.lease(guest), self.record(guest).state))
+
+
+class RuleTest(unittest.TestCase):
+    def test_when_a_wait_is_starving(self):
+        for wait, own, other, expected in (
+            (0.10, (2, 0), (0, 0), True),
+            (0.09, (2, 0), (0, 0), False),
+            (0.02, (4, 2), (3, 0), True),
+            (0.005, (4, 2), (0, 0), False),
+            (0.5, (4, 4), (4, 2), True),
+            (0.5, (4, 4), (4, 3.5), False),
+            (0.5, (4, None), (4, None), True),
+        ):
+            nodes = {0: Contention(4, *own), 1: Contention(4, *other)}
+            self.assertEqual(expected, is_starved(wait, (0,), nodes, 0.1), (wait, own, other))
+        self.assertTrue(is_starved(0.1, (0,), {}, 0.1))
+
+    def test_a_record_changes_only_by_the_table_and_from_what_it_is_now(self):
+        records, blank = Records(), Record("uuid", "name")
+        self.assertRaises(ValueError, records.replace, blank, blank.but(state=State.COPYING))
+        self.assertTrue(records.replace(blank, blank.found_confined()))
+        self.assertFalse(records.replace(blank, blank.but(state=State.QUEUED)))
+        self.assertRaises(ValueError, records.replace, blank.found_confined(), blank)
+
+
+class UnexpectedFaultTest(LeaseTestCase):
+    def failing_for_one(self, method):
+        """Have a method raise what no code expects, for the guest that is named `odd`."""
+        original = getattr(GuestControl, method)
+
+        def call(control, name, *args):
+            return {}[name] if name == "odd" else original(control, name, *args)
+
+        return mock.patch.object(GuestControl, method, call)
+
+    def test_in_one_guests_move_it_ends_that_move_and_no_other(self):
+        for method in ("stray_spans", "confine", "move"):
+            self.setUp()
+            odd, sound = self.boot(2, "odd", 1.2, TRAFFIC), self.boot(2, "sound", 1, TRAFFIC)
+            self.start()
+            with self.failing_for_one(method):
+                self.cycles(4)
+            self.assertEqual(({0: 128}, False), (sound.resident_mib(), self.lease(odd) == [0]))
+            self.assertIn("odd", self.results[0].detail)
+
+    def test_in_one_guests_release_it_keeps_no_other_confined(self):
+        guests = [self.boot(0, name, io=TRAFFIC) for name in ("odd", "sound")]
+        self.start()
+        self.cycles(1)
+        with self.failing_for_one("release"):
+            self.agent.stop()
+        self.assertEqual(["odd"], self.leased(*guests))
+
+    def test_a_release_that_overtakes_the_lease_of_a_copy_wins(self):
+        guest = self.boot(2, io=TRAFFIC)
+        self.start()
+        with self.released_as_it_is_confined(guest):
+            self.wait_until(lambda: self.results, 40)
+        self.assertEqual([], self.lease(guest))

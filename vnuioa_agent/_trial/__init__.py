@@ -1,1 +1,0 @@
-"""Planning a trial and judging it, from the sums that its hosts send. This runs on a controller."""

@@ -1,1 +1,0 @@
-"""Carrying out decisions: the only code that changes anything about a guest."""

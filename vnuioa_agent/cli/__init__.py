@@ -1,0 +1,1 @@
+"""The command `vnuioa`: one module for each command, and its output."""

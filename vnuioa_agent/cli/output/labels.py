@@ -1,0 +1,56 @@
+"""How tables and sentences name guests, nodes and actions."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from vnuioa_agent.model.affinity import shares
+from vnuioa_agent.model.errors import one_line
+from vnuioa_agent.model.idlist import format_ids
+
+
+def guest_names(guests: Sequence[Mapping[str, Any]], width: int) -> dict[str, str]:
+    """Return, by UUID, a name that fits and that commands take: Nova's, or else libvirt's."""
+    domains = {guest["uuid"]: guest["name"] for guest in guests}
+    shown = {g["uuid"]: one_line(g["display_name"]) for g in guests if g["display_name"]}
+    taken = collections.Counter(name.casefold() for name in (*shown.values(), *domains.values()))
+    # No character is wider on a terminal than it is long in UTF-8.
+    fit = {u: n for u, n in shown.items() if taken[n.casefold()] == 1 and len(n.encode()) <= width}
+    return {uuid: fit.get(uuid) or name for uuid, name in domains.items()}
+
+
+def action(guest: Mapping[str, Any]) -> str:
+    """Return what a decision does, in a few words."""
+    if guest["action"] != "move":
+        return str(guest["action"])
+    cpus, memory = format_ids(guest["cpu_nodes"]), format_ids(guest["memory_nodes"])
+    if cpus == memory:
+        return f"move to {cpus}"
+    return f"vCPUs to {cpus}" + (f", memory to {memory}" if memory else "")
+
+
+def where(amounts: Mapping[Any, float]) -> str | None:
+    """Return `0` for one node, or `0:75% 2:25%` for several."""
+    spread = {n: share for n, share in shares(amounts).items() if share >= 0.005}
+    if len(spread) == 1:
+        return str(*spread)
+    return " ".join(f"{n}:{share:.0%}" for n, share in spread.items()) or None
+
+
+def heading(document: Mapping[str, Any]) -> str:
+    """Say whose figures these are."""
+    if document["agent"] is None:
+        return f"{document['host']}: no agent is running, so this is a short sample of its own."
+    failing = f" Failing: {', '.join(document['failing'])}." if document["failing"] else ""
+    age = f"Measured {document['age_s']:.0f} s ago."
+    state = document["agent"] + pause(document.get("pause") or {})
+    if why := document.get("why_observing"):
+        state += f", because {why}"
+    version = f" {document['version']}" if "version" in document else ""
+    return f"{document['host']}: the agent{version} is {state}. {age}{failing}"
+
+
+def pause(fields: Mapping[str, Any]) -> str:
+    """Return what follows the word "paused": the end and the reason, where it has them."""
+    until = f" until {fields['until']}" if "until" in fields else ""
+    return until + (f" ({one_line(fields['reason'])})" if "reason" in fields else "")

@@ -1,1 +1,0 @@
-"""The commands of `vnuioa`, one to a module, and their base classes."""

@@ -1,1 +1,0 @@
-"""Building the parts of the agent from options."""

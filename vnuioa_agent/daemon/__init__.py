@@ -1,0 +1,1 @@
+"""The daemon `vnuioa-agent`: its process, its threads and its cycle."""

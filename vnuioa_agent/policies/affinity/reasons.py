@@ -1,0 +1,117 @@
+"""Why each guest moves or stays, in words that an operator can act on."""
+
+from collections.abc import Mapping, Sequence
+
+from vnuioa_agent.model import fit
+from vnuioa_agent.model.idlist import name_nodes
+from vnuioa_agent.model.plan import Action, Outcome
+from vnuioa_agent.model.room import EPSILON
+from vnuioa_agent.policies.affinity import rules
+from vnuioa_agent.policies.affinity.assignment import Choice
+from vnuioa_agent.policies.affinity.draft import PlanDraft, nodes_left
+from vnuioa_agent.policies.affinity.problem import Problem
+from vnuioa_agent.policies.guest import Guest
+
+
+class Reasons:
+    """Explains a finished draft."""
+
+    def __init__(self, draft: PlanDraft, problem: Problem) -> None:
+        self._draft, self._settings = draft, draft.settings
+        self._choices: Mapping[Guest, Sequence[Choice]] = dict(
+            zip(problem.guests, problem.choices, strict=True)
+        )
+        # For each node, the guest that gains most of those that add to its load, or its memory.
+        self._takes_cpus: dict[int, Guest] = {}
+        self._takes_memory: dict[int, Guest] = {}
+        changes = draft.changes()
+        for guest in sorted(changes, key=lambda g: g.gain(changes[g]) * g.instance.cpu_demand):
+            outcome = changes[guest]
+            self._takes_cpus.update((n, guest) for n, by in outcome.added_load.items() if by > 0)
+            self._takes_memory.update(dict.fromkeys(outcome.memory_nodes, guest))
+
+    def of(self, guest: Guest) -> str:
+        """Return the reason for a guest's outcome."""
+        outcome = self._draft.chosen[guest]
+        if outcome is not guest.stay:
+            return self._why_it_moves(guest, outcome)
+        if guest.fixed:
+            return guest.fixed
+        return self._why_it_stays(guest) + self._unrelieved(guest)
+
+    def _why_it_moves(self, guest: Guest, outcome: Outcome) -> str:
+        nodes = self._draft.snapshot.nodes
+        if relieved := self._draft.relieved_by(outcome):
+            reason = f"node {relieved[0]} is at {nodes[relieved[0]].load:.0%} load"
+            if outcome.action is Action.RELEASE:
+                return f"{reason}, and {guest.fixed or 'no other has room for all of this guest'}"
+            return reason
+        if not self._draft.pays(guest):
+            return self._room_made(guest, outcome)
+        before, after = guest.stay.locality, outcome.locality
+        nearer_nic = (after.a_n or 0) + (after.a_b or 0) > (before.a_n or 0) + (before.a_b or 0)
+        return "gets closer to its " + ("NIC" if guest.nic_weight and nearer_nic else "memory")
+
+    def _room_made(self, guest: Guest, outcome: Outcome) -> str:
+        """Name the node that could not take the guest back, and who needs the room there."""
+        room = self._draft.room
+        for node, takers, what in (
+            (room.short_of_cpu(guest.stay, outcome), self._takes_cpus, "room"),
+            (room.short_of_memory(guest.stay, outcome), self._takes_memory, "room in memory"),
+        ):
+            if node is not None and node in takers:
+                taker = takers[node].instance
+                return f"makes {what} on node {node} for {taker.name or taker.uuid}"
+        return f"makes room on {name_nodes(nodes_left(outcome))}"
+
+    def _why_it_stays(self, guest: Guest) -> str:
+        settings = self._settings
+        if 1 - guest.stay.locality.score < settings.min_gain:
+            unknown = guest.io_intensive and not guest.instance.device_share
+            return "beside its memory; its NIC's node is unknown" if unknown else "well placed"
+        if (choices := self._choices.get(guest)) is None:
+            return "this host has more wide guests than one plan can weigh, and others are busier"
+        best = max((o for o in choices if not o.parted), key=lambda o: (round(o.gain, 9), o.worth))
+        if rules.gains_enough(best.gain, settings):
+            return self._obstacle(guest, guest.moved(best.cpu_nodes, best.memory_nodes))
+        if guest.pages_fixed:
+            return guest.pages_fixed
+        nodes, size = self._draft.snapshot.nodes, (guest.instance.vcpus, guest.instance.cpu_demand)
+        needed = fit.cpus_needed(*size, settings.fill_limit, fit.cpu_worth(nodes))
+        if sum(node.cpus for node in nodes.values()) < needed:
+            return "no set of nodes has the CPUs that it needs"
+        return f"no move that keeps it as near its memory gains it {settings.min_gain:g} of score"
+
+    def _obstacle(self, guest: Guest, wanted: Outcome) -> str:
+        room, settings = self._draft.room, self._settings
+        better = f"better on {name_nodes(wanted.cpu_nodes)}"
+        if not rules.pays(guest, wanted, settings):
+            return f"{better}, but it is too idle for a move to pay"
+        if (node := room.short_of_cpu(wanted)) is not None:
+            load = room.load[node] + wanted.added_load[node]
+            limit = f"over the limit of {settings.fill_limit:.0%}"
+            return f"{better}, but node {node} would reach {load:.0%} load, {limit}"
+        if (node := room.short_of_memory(wanted)) is not None:
+            short_mib = room.min_free_mib[node] - room.free_mib[node] + wanted.added_mib[node]
+            return (
+                f"{better}, but node {node} has too little free memory: "
+                f"{max(1, short_mib):.0f} MiB short of keeping {settings.keep_free:.0%} free"
+            )
+        for node in wanted.cpu_nodes:
+            if room.load[node] > settings.overload + EPSILON:
+                return f"{better}, but no guest is confined to a node at {room.load[node]:.0%} load"
+        return f"{better}, which has room only once other guests have moved"
+
+    def _unrelieved(self, guest: Guest) -> str:
+        """Say so if the guest is left on a node that is still overloaded."""
+        load = self._draft.room.load
+        for node in self._draft.overloaded:
+            if node in guest.instance.run_share and load[node] > self._settings.overload + EPSILON:
+                idle = not rules.worth_its_relief(
+                    guest.instance.run_share[node] * guest.instance.cpu_demand, 0, self._settings
+                )
+                why = (
+                    "it is too idle to relieve it" if idle else "no other node can take this guest"
+                )
+                return f"; node {node} stays at {load[node]:.0%} load, but {why}"
+        return ""

@@ -1,0 +1,96 @@
+"""The figures that are read each second: how long a leased guest waits, and who has the CPUs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from vnuioa_agent.host.cgroup import Cgroup
+from vnuioa_agent.host.files import read, read_optional
+from vnuioa_agent.host.process import GONE, Process
+from vnuioa_agent.host.usage import mean_load, read_cpu_ticks
+from vnuioa_agent.sampler.vcpus import VcpuMeter
+
+_FIND_THREADS_S = 30
+# QEMU keeps dozens of threads that do next to nothing. One that has run for this long is watched.
+_WORKING_NS = 10**8
+
+
+class WaitMeter:
+    """One run of one guest. Each method raises one of `GONE` once that has ended.
+
+    `busy_cpus` is what its vCPUs used up to the last measurement, if the kernel tells.
+    """
+
+    def __init__(self, root: Path, name: str, uuid: str, capped: bool, now: float) -> None:
+        self._root, self._capped, self._began = root, capped, now
+        self._process = Process.of(root, name, uuid)
+        self._group = Cgroup.of(root, self._process)
+        self._vcpu_threads: list[Path] = []
+        self._other_threads: list[Path] = []
+        self._vcpus = VcpuMeter((), None, capped)
+        self._others: VcpuMeter | None = None
+        self._thread_ids: set[int] = set()
+        self.busy_cpus: float | None = None
+        self._find_threads(now)
+
+    def measure(self, now: float) -> tuple[float, float]:
+        """Return the share of the time that its worst vCPU waited, and its worst other thread."""
+        vcpus, other_wait = self._vcpus.measure(now), 0.0
+        try:
+            other_wait = self._others.measure(now).wait or 0 if self._others else 0
+        except GONE:
+            self._threads_due = now
+        self.busy_cpus = vcpus.cpus
+        # The kernel counts a wait only once the thread runs again, which may be never.
+        shut_out = vcpus.cpus == 0 and any(map(_is_runnable, self._vcpu_threads))
+        if now >= self._threads_due:
+            self._find_threads(now)
+        return 1.0 if shut_out else vcpus.wait or 0, other_wait
+
+    def _find_threads(self, now: float) -> None:
+        """A new guest's threads come and go, so they are looked for more often at first."""
+        self._threads_due = now + min(_FIND_THREADS_S, now - self._began)
+        thread_ids = self._group.thread_ids() if self._group else set()
+        if thread_ids != self._thread_ids or not self._vcpu_threads:
+            self._thread_ids, self._vcpu_threads = thread_ids, self._process.vcpu_threads()
+            self._vcpus = VcpuMeter(self._vcpu_threads, self._group, self._capped)
+            self._vcpus.measure(now)
+        other_ids = thread_ids - {int(thread.name) for thread in self._vcpu_threads}
+        # Before Linux 6.4 a vhost worker is no thread of QEMU's, but a process.
+        others = (self._root / f"proc/{tid}/task/{tid}" for tid in sorted(other_ids))
+        try:
+            if (working := list(filter(_works, others))) != self._other_threads:
+                self._others = VcpuMeter(working, self._group, self._capped)
+                self._others.measure(now)
+                self._other_threads = working
+        except GONE:  # One has just ended, so look again at the next call.
+            self._others, self._other_threads, self._threads_due = None, [], now
+
+
+class CpuCounters:
+    """Each CPU's busy time, and the time that threads have waited for it."""
+
+    def __init__(self, root: Path, now: float, with_waits: bool) -> None:
+        self.time = now
+        self._ticks = read_cpu_ticks(root)
+        text = read_optional(root / "proc/schedstat") if with_waits else None
+        rows = map(str.split, (text or "").splitlines())
+        self._waited_s: Mapping[int, float] = {
+            int(row[0][3:]): int(row[8]) / 1e9 for row in rows if row and row[0].startswith("cpu")
+        }
+
+    def since(self, earlier: "CpuCounters", cpus: frozenset[int]) -> tuple[float, float | None]:
+        """Return the mean counts of threads that ran on some CPUs and, if known, that waited."""
+        running = mean_load(earlier._ticks, self._ticks, cpus) * len(cpus)
+        if not (counted := self._waited_s.keys() & cpus & earlier._waited_s.keys()):
+            return running, None
+        waited_s = sum(self._waited_s[cpu] - earlier._waited_s[cpu] for cpu in counted)
+        return running, waited_s / (self.time - earlier.time)
+
+
+def _works(thread: Path) -> bool:
+    schedstat = read_optional(thread / "schedstat")
+    return bool(schedstat and int(schedstat.split()[0]) >= _WORKING_NS)
+
+
+def _is_runnable(thread: Path) -> bool:
+    return read(thread / "stat").rpartition(") ")[2].startswith("R")

@@ -1,1 +1,0 @@
-"""The process: its threads, its signals and systemd."""

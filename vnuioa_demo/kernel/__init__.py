@@ -1,0 +1,1 @@
+"""The simulated kernel: its CPU scheduler and its memory."""
