@@ -24,8 +24,9 @@ from vnuioa_agent.model.errors import BadInput
 NODES = (2, 4, 8)
 HOST_CPUS = 64
 QUICK_STEPS, FULL_STEPS = 3, 12
-AT_MOST = {"refused_share": 0.001, "worst_guest_loss": 0.01, "longest_starved_s": 3}
-AT_LEAST = {"io_near_nic": 0.9, "gain_vs_stock": 0}
+# The figures of a run of which the highest is the worst. Of the others, the lowest is.
+HARMS = ("refused_share", "worst_guest_loss", "longest_starved_s")
+GAINS = ("local_share", "io_near_nic", "gain_vs_same_kernel", "gain_vs_stock")
 # The share of its work that a guest is assumed to lose when each thread has a cache of its own.
 PENALTIES = (-0.05, 0, 0.05, 0.1, 0.2)
 
@@ -35,19 +36,22 @@ class Comparison:
     """A run under the agent, and its workload with no agent: with balancing, and on its kernel."""
 
     name: str
+    balancing: bool
     ours: Outcome
     stock: Outcome
     same_kernel: Outcome
 
     def figures(self) -> dict[str, float]:
-        """Return those that have targets. A host with no room has no `io_near_nic`."""
+        """Return the run's figures. A host with no room has no `io_near_nic`."""
         ours = self.ours
         near_nic = min(ours.memory_near_nic, ours.run_near_nic)
         return {
             "refused_share": ours.harm.refused_share,
             "worst_guest_loss": ours.harm.worst_guest()[0],
             "longest_starved_s": ours.harm.longest_starved_s,
+            "local_share": ours.local,
             **({"io_near_nic": near_nic} if ours.has_room else {}),
+            "gain_vs_same_kernel": ours.work / self.same_kernel.work - 1,
             "gain_vs_stock": self.gain(penalty=0),
         }
 
@@ -57,15 +61,22 @@ class Comparison:
         return ours / stock - 1
 
 
-def worst(runs: Sequence[Comparison]) -> dict[str, float | None]:
-    """Return the worst of each figure, or None for one that no run has."""
+def summary(runs: Sequence[Comparison]) -> dict[str, float | None]:
+    """Return the worst of each figure, and those over all runs. One that no run has is None."""
     figures = [run.figures() for run in runs]
-    return {
-        key: (max if key in AT_MOST else min)(
-            (round(each[key], 6) for each in figures if key in each), default=None
-        )
-        for key in (*AT_MOST, *AT_LEAST)
+    worst = {
+        key: (max if key in HARMS else min)((f[key] for f in figures if key in f), default=None)
+        for key in (*HARMS, *GAINS)
     }
+    rise = sum(run.ours.local - run.same_kernel.local for run in runs)
+    gap = sum(run.ours.most_local - run.same_kernel.local for run in runs)
+    copied = sum(run.ours.copied_gib for run in runs if run.balancing)
+    by_kernel = sum(run.stock.copied_gib for run in runs if run.balancing)
+    overall = {
+        "local_gap_closed": rise / gap if gap > 0 else None,
+        "copied_vs_stock": copied / by_kernel if by_kernel else None,
+    }
+    return {key: value and round(value, 6) for key, value in {**worst, **overall}.items()}
 
 
 def _workloads(args: argparse.Namespace) -> Iterator[tuple[str, Workload]]:
@@ -105,6 +116,7 @@ def _compare(workloads: Sequence[tuple[str, Workload]], jobs: int | None) -> Ite
             for balancing in (True, False):
                 yield Comparison(
                     f"{name}, balancing {'on' if balancing else 'off'}",
+                    balancing,
                     ours=runs[balancing, True].result(),
                     stock=runs[True, False].result(),
                     same_kernel=runs[balancing, False].result(),
@@ -121,10 +133,11 @@ def _row(run: Comparison) -> Mapping[str, str]:
         "Refused": f"{figures['refused_share']:.3%}",
         "Worst guest": f"{figures['worst_guest_loss']:.2%}",
         "Starved": f"{figures['longest_starved_s']:.0f} s",
+        "Local": f"{run.same_kernel.local:.0%} > {ours.local:.0%} of {ours.most_local:.0%}",
         "Near NIC": near_nic if ours.has_room else f"({near_nic})",
         "Copied": f"{ours.copied_gib:.0f} GiB",
         "Gain": f"{figures['gain_vs_stock']:+.2%}",
-        "Same kernel": f"{ours.work / run.same_kernel.work - 1:+.2%}",
+        "Same kernel": f"{figures['gain_vs_same_kernel']:+.2%}",
     }
 
 
@@ -135,14 +148,6 @@ def _gains_by_penalty(runs: Sequence[Comparison]) -> str:
         summary = min(gains), statistics.fmean(gains), max(gains)
         rows.append([f"{penalty:.0%}", *(f"{gain:+.2%}" for gain in summary)])
     return table(["Assumed penalty of split caches", "Least gain", "Mean", "Most"], rows)
-
-
-def _misses(run: Comparison) -> Iterator[str]:
-    harm = run.ours.harm
-    who = {"worst_guest_loss": harm.worst_guest()[1], "longest_starved_s": harm.longest_starved}
-    for key, value in run.figures().items():
-        if round(value, 6) > AT_MOST[key] if key in AT_MOST else value < AT_LEAST[key]:
-            yield f"{key} {value:.3g}" + (f" ({who[key]})" if key in who else "")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -190,11 +195,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(table(list(rows[0]), (list(row.values()) for row in rows)))
     if args.chiplets:
         print(_gains_by_penalty(runs))
-    for run in runs:
-        if misses := list(_misses(run)):
-            print(f"Missed on {run.name}: {'; '.join(misses)}")
     if args.json:
-        print(json.dumps(worst(runs)))
+        print(json.dumps(summary(runs)))
 
 
 if __name__ == "__main__":

@@ -116,26 +116,27 @@ def _swept(setting: Setting) -> dict[str, float]:
 def main() -> None:
     """Print the figures."""
     parser = argparse.ArgumentParser(prog="tools/bench simulate", description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="fewer hosts, steps and seeds")
+    parser.add_argument(
+        "--quick", action="store_true", help="fewer and smaller hosts, for 15 minutes"
+    )
     parser.add_argument("--sweep", action="store_true", help="instead, try other settings of ours")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the gains in a new file")
     parser.add_argument("--json", action="store_true", help="end with one JSON object")
     args = parser.parse_args()
     logging.basicConfig(level=logging.ERROR)
-    hosts, steps, seeds = (2, 1, 2) if args.quick else (4, 8, 4)
+    sizes, hosts, steps, seeds = (NODES[:2], 2, 1, 2) if args.quick else (NODES, 4, 8, 4)
     gains = (throughput.papers_gain(throughput.calibrated_nic(gbps)) for gbps in (40, 10))
     print("Calibration, not a result: the paper's set-up gains {:.1%} and {:.1%}.".format(*gains))
     with concurrent.futures.ProcessPoolExecutor() as pool:
         if args.sweep:
-            grid = [Setting(n, load, 0, hosts, steps) for n in NODES for load in LOADS]
+            grid = [Setting(n, load, 0, hosts, steps) for n in sizes for load in LOADS]
             swept = list(pool.map(_swept, grid))
             figures = {key: statistics.fmean(each[key] for each in swept) for key in swept[0]}
             rows = ([k, f"{figures[k]:+.2%}", f"{min(s[k] for s in swept):+.2%}"] for k in figures)
             print(table(["affinity at 40 GbE, with", "Mean gain", "Worst"], rows))
         else:
-            grid = [
-                Setting(*s, hosts, steps) for s in itertools.product(NODES, LOADS, range(seeds))
-            ]
+            kinds = itertools.product(sizes, LOADS, range(seeds))
+            grid = [Setting(n, load, seed, hosts, steps) for n, load, seed in kinds]
             outcomes = dict(zip(grid, pool.map(_all_contenders, grid), strict=True))
             runs = {
                 Run(s.nodes, gbps, s.load, s.seed): _works(each, gbps)

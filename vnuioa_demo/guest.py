@@ -57,7 +57,7 @@ class SimulatedGuest:
     `other_wait` is a share of the time that it waits for CPUs although its node has some idle.
     Its vCPUs are equally busy. `cpu_s` is their sum, and `wait_s` and `throttled_s` are each one's.
     `running_on` has the CPUs that it got on each node when the host last ran, and `work` what it
-    got done with them, in cores.
+    got done with them, in cores. `brief_loss` is the share that it lost then in brief waits.
     It touches `touch_mib_per_s` more of its RAM, until it has all or `touch_until_mib`.
     `copied_mib` counts the pages that the agent or the kernel has moved.
     """
@@ -83,6 +83,7 @@ class SimulatedGuest:
     touch_until_mib: float = math.inf
     copied_mib: int = 0
     work: float = 0.0
+    brief_loss: float = 0.0
 
     def __post_init__(self) -> None:
         self._counted: tuple[list[int], dict[int, int]] = [], {}

@@ -150,6 +150,10 @@ class SimulatedHost:
         """Have no thread leave a node that has room for it, for a scene that must hold still."""
         self._scheduler.wander_per_s = 0
 
+    def stop_bursts(self) -> None:
+        """Have each guest want its CPUs evenly within a second, for a scene with exact figures."""
+        self._scheduler.bursts = False
+
     def start_hog(self, cpus: Iterable[int], processes: int | None = None) -> Hog:
         """Pin busy host processes to some CPUs: by default, one for each of them."""
         pinned = frozenset(cpus)

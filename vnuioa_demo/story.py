@@ -52,6 +52,7 @@ class _Cloud:
             host = self.hosts[name] = SimulatedHost(directory / name, name, plan.hardware)
             host.turn_on_balancing()
             host.stop_wandering()
+            host.stop_bursts()
             for node, vcpus in plan.pinned.items():
                 xml = nova_xml(f"{name}-pinned-{node}", vcpus, 8192, {}, _PINNED.format(node))
                 host.boot(xml, cpu_demand=0.9 * vcpus, node=node)

@@ -25,12 +25,15 @@ class Harm:
         self.longest_starved_s = 0.0
         self.longest_starved = ""
 
-    def count(self, claims: Mapping[str, CpuDemand], seconds: float) -> None:
-        """Take each guest's demand and cpuset for a time."""
+    def count(
+        self, claims: Mapping[str, CpuDemand], seconds: float, brief: Mapping[str, float]
+    ) -> None:
+        """Take each guest's demand and cpuset for a time, and its loss to brief waits."""
         self._now_s += seconds
         dues = self._work([CpuDemand(claim.demand, self._every_cpu) for claim in claims.values()])
         shares, starved_s = self._work(list(claims.values())), {}
         for (name, claim), due, share in zip(claims.items(), dues, shares, strict=True):
+            share *= 1 - brief.get(name, 0)
             self._due_s[name] += due * seconds
             self._refused_s[name] += max(0, due - share) * seconds
             self._confined_s += due * seconds * (claim.cpus != self._every_cpu)

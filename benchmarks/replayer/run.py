@@ -4,10 +4,11 @@ import collections
 import dataclasses
 import math
 import random
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.replayer import bursts
+from benchmarks.replayer import bursts, locality
 from benchmarks.replayer.harm import Harm
 from benchmarks.replayer.trace import STEP_S, Usage
 from benchmarks.replayer.workload import Guest, Workload
@@ -28,8 +29,6 @@ _RAM_RATIO = 1.1
 _BOOT_MIB, _TOUCH_MIB_PER_S = 64, 128
 # The end of a run, over which the planted guests' run time is taken.
 _END_S = 300
-# No node has room on a host that is busier than this at the end.
-_ROOMY_LOAD = 0.75
 _INSTANT_S = 1e-6
 
 
@@ -38,6 +37,7 @@ class Outcome:
     """`load` is the host's over the run, and `work` is the throughput model's sum over it.
 
     `split` is the chance that two threads of a guest are in different caches, weighted by its work.
+    `local` is the share of the run time that was beside its memory, and `most_local` its limit.
     """
 
     harm: Harm
@@ -48,6 +48,8 @@ class Outcome:
     run_near_nic: float
     has_room: bool
     split: float
+    local: float
+    most_local: float
 
 
 class _Host(SimulatedHost):
@@ -81,6 +83,11 @@ class _Player:
     guest: SimulatedGuest | None = None
     booted: bool = False
     copied_mib: int = 0
+
+    def lived(self) -> list[float]:
+        """Return its demand in each second, which is none before it boots and after it ends."""
+        boots_s, ends_s = self.plan.boots_s or 0, self.plan.ends_s
+        return [cpus * (boots_s <= second < ends_s) for second, cpus in enumerate(self.demands)]
 
 
 def replay(workload: Workload, root: Path, *, balancing: bool, with_agent: bool) -> Outcome:
@@ -147,8 +154,8 @@ class _Run:
             stall = draw.uniform(*_STALL)
             natures = [Nature(self._io_share(usage), stall) for usage in plan.usage]
             self._players.append(_Player(name, plan, demands, natures))
-        self._work = self._cpu_s = self._end_cpu_s = self._planted_s = self._near_nic_s = 0.0
-        self._guests_work = self._split_work = 0.0
+        self._work = self._cpu_s = self._planted_s = self._near_nic_s = 0.0
+        self._guests_work = self._split_work = self._ran_s = self._local_s = 0.0
 
     def start_earlier_guests(self) -> None:
         """Start the planted guests far from the NIC, and each other one on the emptiest node."""
@@ -195,15 +202,22 @@ class _Run:
             run_near_nic=self._near_nic_s / (self._planted_s or 1),
             has_room=self._nics_node_has_room(),
             split=self._split_work / (self._guests_work or 1),
+            local=self._local_s / (self._ran_s or 1),
+            most_local=locality.limit(
+                [player.lived() for player in self._players],
+                [player.plan.vcpus for player in self._players],
+                self._workload.nodes,
+                self.host.hardware.cpus_per_node,
+            ),
         )
 
     def _nics_node_has_room(self) -> bool:
-        """Return whether the planted guests fit on it, beside an even share of the other load."""
+        """Return whether the planted guests fit on it, and the others on the host, at the end."""
         workload = self._workload
         cores = workload.cpus // self.host.hardware.threads_per_core
-        load = self._end_cpu_s / cores / min(_END_S, workload.seconds)
-        planted = sum(guest.mean_cpus for guest in workload.guests if guest.planted) / cores
-        return load <= _ROOMY_LOAD and load - planted + planted * workload.nodes <= 1
+        planted = sum(guest.mean_cpus for guest in workload.guests if guest.planted)
+        every = sum(statistics.fmean(player.lived()[-_END_S:]) for player in self._players)
+        return planted <= cores / workload.nodes and every <= cores
 
     def _boot(
         self, player: _Player, demand: float, node: int | None, mib: int, mib_per_s: float
@@ -224,12 +238,14 @@ class _Run:
         if second >= self._workload.seconds:
             return
         at_end = second >= self._workload.seconds - _END_S
-        claims, running = {}, []
+        claims, brief, running = {}, {}, []
+        per_node = self.host.hardware.cpus_per_node
         for player in self._players:
             if (guest := player.guest) is None:
                 continue
             cpus = self.host.tree.cpuset(guest) or self._every_cpu
             claims[player.name] = CpuDemand(guest.cpu_demand, cpus)
+            brief[player.name] = guest.brief_loss
             copied_gib = (guest.copied_mib - player.copied_mib) / 1024
             player.copied_mib = guest.copied_mib
             if got := sum(guest.running_on.values()):
@@ -237,14 +253,13 @@ class _Run:
                 copying = copied_gib * throughput.COPY_CPU_S_PER_GIB / seconds
                 nature, cache = player.natures[second // STEP_S], self.host.hardware.cpus_per_cache
                 running.append(Running(nature, guest.work, *where, copying))
+                self._ran_s += got * seconds
+                self._local_s += locality.cpus_beside_memory(guest, per_node) * seconds
                 self._guests_work += guest.work * seconds
                 self._split_work += guest.work * seconds * _split(guest, cache)
             if at_end and player.plan.planted:
                 self._planted_s += got * seconds
                 self._near_nic_s += guest.running_on.get(NIC_NODE, 0) * seconds
-        self._harm.count(claims, seconds)
-        per_node = self.host.hardware.cpus_per_node
+        self._harm.count(claims, seconds, brief)
         self._work += throughput.throughput(self._latency, per_node, self._nic, running) * seconds
-        cpu_s = min(len(self._every_cpu), sum(c.demand for c in claims.values())) * seconds
-        self._cpu_s += cpu_s
-        self._end_cpu_s += cpu_s * at_end
+        self._cpu_s += min(len(self._every_cpu), sum(c.demand for c in claims.values())) * seconds

@@ -39,6 +39,7 @@ class SimulatedTestCase(support.TestCase):
         super().setUp()
         self.host = SimulatedHost(self.directory, "host", self.hardware)
         self.host.stop_wandering()
+        self.host.stop_bursts()
         self.tree = self.host.tree
         self.results = []
 

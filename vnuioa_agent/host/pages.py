@@ -4,6 +4,7 @@ import array
 import collections
 import concurrent.futures
 import ctypes
+import itertools
 import mmap
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -145,8 +146,12 @@ def move_strays(
     mover: PageMover, pid: int, batch: Iterable[Span], nodes: Collection[int], target: int
 ) -> float:
     """Send a batch's pages that lie on none of the nodes to the target, and return their MiB."""
-    pages = [page for low, high in batch for page in range(low, high, mmap.PAGESIZE)]
-    located = zip(pages, mover.locate(pid, pages), strict=True)
-    if strays := [page for page, node in located if node >= 0 and node not in nodes]:
+    pages = list(itertools.chain.from_iterable(range(*span, mmap.PAGESIZE) for span in batch))
+    located = mover.locate(pid, pages)
+    elsewhere = {node for node in set(located) if node >= 0 and node not in nodes}
+    strays = (
+        list(itertools.compress(pages, map(elsewhere.__contains__, located))) if elsewhere else []
+    )
+    if strays:
         mover.move(pid, strays, target)
     return len(strays) * PAGE_MIB

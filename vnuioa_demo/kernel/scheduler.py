@@ -3,14 +3,16 @@
 import dataclasses
 import itertools
 import math
+import operator
 import random
 from collections.abc import Collection, Sequence
 
 from vnuioa_demo.guest import SimulatedGuest
+from vnuioa_demo.kernel.bursts import brief_losses, variance_of
 from vnuioa_demo.kernel.cores import Cores
 from vnuioa_demo.kernel.fair import EPSILON, CpuDemand, Cpus, Flow, Pools, fair_shares, pools_of
 
-# These rates, and those of _memory.py, are set by what tests/lab/test_drift.py sees.
+# These rates, and those of memory.py, are set by what tests/lab/test_drift.py sees.
 # How often a thread leaves for a less busy node, if others keep all of its own node busy.
 WANDER_PER_S = 0.5
 # With NUMA balancing, how often a thread goes back to its pages while their node has room.
@@ -40,6 +42,7 @@ class Scheduler:
         self.every_cpu = frozenset(self._node_of)
         self.balancing = False
         self.wander_per_s = WANDER_PER_S
+        self.bursts = True
         self.hogs: list[Hog] = []
         self.busy_s = [0.0] * len(self.every_cpu)
         self.waited_s = [0.0] * len(self.every_cpu)
@@ -57,6 +60,8 @@ class Scheduler:
         for hog in self.hogs:
             claims += [CpuDemand(hog.cpu_demand, hog.cpus)] * hog.processes
         shares = fair_shares(claims)
+        if self.bursts:
+            self._take_brief_waits(guests, claims, shares)
         claims = [claim._replace(cpus=self._cores.whole(claim.cpus)) for claim in claims]
         pools = pools_of(frozenset([*self._nodes, *self._caches, *(c.cpus for c in claims)]))
         flow = self._place(list(guests), claims, shares, pools)
@@ -82,6 +87,28 @@ class Scheduler:
                 self.waited_s[cpu] += waiting / len(cpus) * seconds
         for guest, cpus_on, done in zip(guests, running, work, strict=False):
             guest.running_on, guest.work = cpus_on, done
+
+    def _take_brief_waits(
+        self, guests: Collection[SimulatedGuest], claims: list[CpuDemand], shares: list[float]
+    ) -> None:
+        """Lower the guests' shares. Free threads are taken to be where they last ran."""
+        means, variances = [0.0] * len(self._nodes), [0.0] * len(self._nodes)
+        for guest, claim in zip(guests, claims, strict=False):
+            if claim.cpus == self.every_cpu and (ran := sum(guest.running_on.values())):
+                for n, cpus in guest.running_on.items():
+                    means[n] += cpus
+                    variances[n] += variance_of(claim.demand, len(guest.vcpu_on)) * cpus / ran
+
+        def free_load(cpus: Cpus) -> tuple[float, float]:
+            parts = [len(cpus & node) / len(node) for node in self._nodes]
+            mean, variance = (sum(map(operator.mul, parts, each)) for each in (means, variances))
+            return mean, variance
+
+        threads = [len(guest.vcpu_on) for guest in guests] + [1] * (len(claims) - len(guests))
+        losses = brief_losses(claims, threads, self.every_cpu, free_load)
+        for user, guest in enumerate(guests):
+            guest.brief_loss = losses[user]
+            shares[user] *= 1 - losses[user]
 
     def _drift(self, guest: SimulatedGuest, allowed: Cpus, seconds: float) -> None:
         """Move threads that have room where they are: to a less busy node, or to their pages."""

@@ -11,7 +11,7 @@ import statistics
 from unittest import mock
 
 from benchmarks import replay
-from benchmarks.replayer import bursts, run
+from benchmarks.replayer import bursts, locality, run
 from benchmarks.replayer.generated import generated_trace
 from benchmarks.replayer.harm import Harm
 from benchmarks.replayer.reading import read_traces
@@ -19,6 +19,8 @@ from benchmarks.replayer.trace import Lifetime, Usage
 from benchmarks.replayer.workload import LOADS, Guest, Workload, draw_workload
 from tests import support
 from vnuioa_agent.model.errors import BadInput
+from vnuioa_demo.guest import nova_xml
+from vnuioa_demo.host import FOUR_SOCKET_RING, Hardware, SimulatedHost
 from vnuioa_demo.kernel.cores import Cores
 from vnuioa_demo.kernel.fair import CpuDemand
 
@@ -137,23 +139,49 @@ class HarmTest(support.TestCase):
     def test_only_what_a_cpuset_refuses_is_harm_and_a_good_second_ends_starving(self):
         harm = Harm(self.HOST, Cores())
         for cpus in (self.NODE, self.NODE, self.HOST, self.NODE):
-            harm.count({"small": CpuDemand(1, cpus), "large": CpuDemand(4, cpus)}, 1)
+            harm.count({"small": CpuDemand(1, cpus), "large": CpuDemand(4, cpus)}, 1, {})
         self.assertEqual((3 / 20, (3 / 16, "large")), (harm.refused_share, harm.worst_guest()))
         self.assertEqual((2, 0.75), (harm.longest_starved_s, harm.confined_share))
 
     def test_sharing_a_core_while_others_idle_is_harm_although_nobody_waits(self):
         harm = Harm(self.HOST, Cores(threads=2, sibling_worth=0.25))
-        harm.count({"held": CpuDemand(4, self.NODE)}, 1)
+        harm.count({"held": CpuDemand(4, self.NODE)}, 1, {})
         self.assertEqual((1 - 2.5 / 4, 1), (harm.refused_share, harm.longest_starved_s))
 
     def test_a_full_host_is_no_harm_but_a_loss_to_a_neighbour_is(self):
         harm = Harm(self.HOST, Cores())
-        harm.count({name: CpuDemand(8, self.HOST) for name in "abcd"}, 1)
+        harm.count({name: CpuDemand(8, self.HOST) for name in "abcd"}, 1, {})
         self.assertEqual(0, harm.refused_share)
         harm.count(
-            {name: CpuDemand(8, self.HOST if name == "a" else self.NODE) for name in "abcd"}, 1
+            {name: CpuDemand(8, self.HOST if name == "a" else self.NODE) for name in "abcd"}, 1, {}
         )
         self.assertAlmostEqual(2 / 16, harm.refused_share)
+
+    def test_brief_waits_are_harm_too(self):
+        harm = Harm(self.HOST, Cores())
+        harm.count(
+            {"held": CpuDemand(2, self.NODE), "free": CpuDemand(2, self.HOST)}, 1, {"held": 0.25}
+        )
+        self.assertEqual((0.125, (0.25, "held")), (harm.refused_share, harm.worst_guest()))
+
+
+class LocalityTest(support.TestCase):
+    def test_run_time_counts_on_the_fullest_nodes_and_as_far_as_the_pages_are_there(self):
+        host = SimulatedHost(self.directory, "host", Hardware(FOUR_SOCKET_RING, 4))
+        for vcpus, pages, running_on, expected in (
+            (2, [1] * 4, {1: 1.5, 2: 0.5}, 1.5),
+            (2, [1, 1, 1, 2], {1: 2}, 1.5),
+            (4, [0, 1, 2, 3], {0: 1, 1: 1, 2: 1, 3: 1}, 0.25),
+            (8, [0, 0, 1, 1], {0: 4, 1: 2, 2: 2}, 6),
+        ):
+            guest = host.boot(nova_xml(f"guest-{expected}-{pages[-1]}", vcpus, 8, {}), 0)
+            guest.huge_page_on, guest.running_on = pages, running_on
+            self.assertEqual(expected, locality.cpus_beside_memory(guest, 4))
+
+    def test_the_limit_leaves_out_only_what_exceeds_a_node_while_the_host_has_room(self):
+        self.assertEqual(1, locality.limit([[4, 4], [4, 4], [4, 0]], [4, 4, 4], 2, 4))
+        self.assertEqual(1, locality.limit([[8, 0], [0, 1]], [8, 1], 2, 4))
+        self.assertEqual(12 / 14, locality.limit([[3, 2], [3, 1], [2, 3]], [4, 4, 4], 2, 4))
 
 
 class RunTest(TraceTestCase):
@@ -166,12 +194,12 @@ class RunTest(TraceTestCase):
     def test_the_agent_brings_a_planted_guest_to_the_nic_and_doing_nothing_fails(self):
         ours = self.outcome([self.PLANTED], "ours", with_agent=True)
         stock = self.outcome([self.PLANTED], "stock", with_agent=False)
-        good, idle = (replay.Comparison("", each, stock, stock) for each in (ours, stock))
+        good, idle = (replay.Comparison("", True, each, stock, stock) for each in (ours, stock))
         self.assertGreater(good.figures()["io_near_nic"], 0.9)
         self.assertGreater(good.figures()["gain_vs_stock"], 0.01)
-        self.assertEqual(0, replay.worst([good, idle])["io_near_nic"])
+        self.assertEqual(0, replay.summary([good, idle])["io_near_nic"])
         full = dataclasses.replace(idle, ours=dataclasses.replace(stock, has_room=False))
-        self.assertIsNone(replay.worst([full])["io_near_nic"])
+        self.assertIsNone(replay.summary([full])["io_near_nic"])
 
     def test_an_agent_that_confines_everyone_is_caught_each_second_although_it_oversleeps(self):
         def confine_all(host, agent, seconds):
@@ -185,7 +213,8 @@ class RunTest(TraceTestCase):
         with mock.patch.multiple(run, advance=confine_all, start_agent=mock.Mock()):
             harm = self.outcome([bursting] * 2, "host", with_agent=True).harm
         self.assertEqual(9, harm.longest_starved_s)
-        self.assertAlmostEqual((8 * 2 + 0.5) / 60, harm.refused_share)
+        in_brief_waits = harm.refused_share - (8 * 2 + 0.5) / 60
+        self.assertTrue(0 < in_brief_waits < 0.002, in_brief_waits)
 
     def test_the_command_says_what_it_generated_and_ends_with_the_keys(self):
         out, only = io.StringIO(), ["--quick", "--json", "--nodes", "2", "--load", "quiet"]
@@ -194,7 +223,9 @@ class RunTest(TraceTestCase):
             replay.main([*only, "--jobs", "1", "--traces", str(self.folder())])
         self.assertIn("No trace gives arrivals, so a like workload is GENERATED", out.getvalue())
         keys = json.loads(out.getvalue().splitlines()[-1])
-        self.assertEqual([*replay.AT_MOST, *replay.AT_LEAST], list(keys))
+        self.assertEqual(
+            [*replay.HARMS, *replay.GAINS, "local_gap_closed", "copied_vs_stock"], list(keys)
+        )
 
     def test_the_command_refuses_a_bad_trace_in_one_line(self):
         with self.assertRaisesRegex(SystemExit, r"^tools/bench replay: \S+, line 4: [^\n]*$"):

@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import math
 import random
 import statistics
 
@@ -45,6 +46,7 @@ class FairSharesTest(support.TestCase):
 class SiblingsTest(support.TestCase):
     def test_threads_take_idle_cores_first_and_slow_each_other_on_shared_ones(self):
         host = SimulatedHost(self.directory, "host", Hardware(cpus_per_node=4, threads_per_core=2))
+        host.stop_bursts()
         guest, found = host.boot(nova_xml("guest", 8, 128, {}), 0, 0, 0), []
         for guest.cpu_demand, cpus in ((4, "0-7"), (8, "0-7"), (4, "0-3"), (2, "0-3")):
             host.tree.write(f"sys/fs/cgroup/{guest.cgroup}/cpuset.cpus", cpus)
@@ -57,6 +59,7 @@ class SiblingsTest(support.TestCase):
         for seed in range(20):
             draw, hardware = random.Random(seed), Hardware(threads_per_core=2, cpus_per_cache=4)
             host, claims = SimulatedHost(self.directory / str(seed), "host", hardware, seed), []
+            host.stop_bursts()
             for number in range(10):
                 guest = host.boot(nova_xml(str(number), 4, 128, {}), draw.uniform(0, 4), 0, 0)
                 size = draw.choice((4, 8, 16, 32))
@@ -68,6 +71,40 @@ class SiblingsTest(support.TestCase):
             counted = cores.work(claims, fair_shares(claims))
             for guest, work in zip(host.guests.values(), counted, strict=True):
                 self.assertAlmostEqual(work, guest.work, places=5, msg=seed)
+
+
+class BurstsTest(support.TestCase):
+    def waits(self, held, free=0, hogs=0):
+        """Return the share of its CPU time that each guest loses. Each wants 2 of its 4 vCPUs."""
+        host = SimulatedHost(
+            self.directory / f"{held} {free} {hogs}", "host", Hardware(cpus_per_node=8)
+        )
+        host.stop_wandering()
+        guests = [
+            host.boot(nova_xml(f"guest-{n}", 4, 2, {}), 2, node=0) for n in range(held + free)
+        ]
+        for guest in guests[:held]:
+            host.tree.write(f"sys/fs/cgroup/{guest.cgroup}/cpuset.cpus", "0-7")
+        host.start_hog(range(8), hogs)
+        for _ in range(10):
+            host.run(1)
+        for guest in guests:
+            self.assertAlmostEqual(20, guest.cpu_s + 4 * guest.wait_s)
+        return [1 - guest.cpu_s / 20 for guest in guests]
+
+    def test_held_guests_that_fit_on_average_lose_what_the_binomial_law_says(self):
+        for guests, hogs in ((2, 0), (3, 0), (4, 0), (2, 2)):
+            vcpus, cpus = 4 * guests, 8 - hogs
+            beyond = (
+                sum(max(0, n - cpus) * math.comb(vcpus, n) for n in range(vcpus + 1)) / 2**vcpus
+            )
+            expected = beyond / (2 * guests + hogs)
+            self.assertAlmostEqual(expected, self.waits(guests, hogs=hogs)[0], delta=expected / 3)
+
+    def test_free_guests_lose_nothing_and_cost_a_held_one_far_less_than_held_ones_do(self):
+        held, *free = self.waits(1, 3)
+        self.assertEqual([0] * 3, free)
+        self.assertTrue(0 < held < self.waits(4)[0] / 4, held)
 
 
 class HostTestCase(support.TestCase):
@@ -117,6 +154,7 @@ class HostTestCase(support.TestCase):
 
 class CpuTest(HostTestCase):
     def test_guests_in_one_cpuset_share_it_and_wait_while_other_nodes_idle(self):
+        self.host.stop_bursts()
         small, large = self.boot(0, 1, cpuset="0-3"), self.boot(0, 4, cpuset="0-3")
         self.host.run(10)
         self.assertEqual([(2.5, 0), (7.5, 2.5)], list(map(self.ran_and_waited_s, (small, large))))
