@@ -24,7 +24,7 @@ def wants_one(account: Account, instance: Instance) -> bool:
 
 def why_none(account: Account, instance: Instance) -> str | None:
     """Return why such a guest can have no cache, however many cores are left."""
-    if account.sampled.cache_balancing:
+    if instance.cache_balanced:
         return "the kernel's cache-aware scheduling has that job"
     if not account.options.plans_homes:
         return "the policy places threads itself"
@@ -112,7 +112,7 @@ def room(account: Account, topology: Topology, enforcing: bool) -> int | None:
     if not snapshot.caches:
         one_for_each_node = 0 < len(topology.caches) <= len(topology.nodes_of(topology.cpus))
         return max(node.cores for node in snapshot.nodes.values()) if one_for_each_node else None
-    if snapshot.cache_balancing:
+    if snapshot.cache_balancing and not snapshot.numa_balancing:
         return max(cache.cores for cache in snapshot.caches.values())
     if not (enforcing and account.options.plans_homes):
         return 0

@@ -46,8 +46,13 @@ class Crowding:
         topology, floating = seen.sample.topology, seen.sample.floating_cpus
         snapshot = seen.sample.snapshot
         states = snapshot.caches if by_cache else snapshot.nodes
-        return {
-            key: Contention(len(cpus), *latest.since(earlier, cpus), len(cpus) - states[key].cores)
-            for key, part in (topology.node_caches if by_cache else topology.nodes).items()
-            if key in states and (cpus := part.cpus & floating)
-        }
+        polling, measured = seen.sample.polling_cpus[by_cache], {}
+        for key, part in (topology.node_caches if by_cache else topology.nodes).items():
+            if key in states and (cpus := part.cpus & floating):
+                running, waiting = latest.since(earlier, cpus)
+                # A vCPU does not poll while a thread waits for its CPU.
+                running -= min(running, max(0, polling.get(key, 0) - (waiting or 0)))
+                measured[key] = Contention(
+                    len(cpus), running, waiting, len(cpus) - states[key].cores
+                )
+        return measured

@@ -32,10 +32,14 @@ _POLL_WAIT_S = 5
 
 @dataclasses.dataclass(frozen=True)
 class Counters:
-    """What only libvirt counts. `perf` is cycles and instructions, where perf events are on."""
+    """What only libvirt counts. `perf` is cycles and instructions, where perf events are on.
+
+    `polling_ns` is the CPU time in which KVM polled idle vCPUs, and then all the guest's CPU time.
+    """
 
     block_requests: Mapping[str, int]
     perf: tuple[int, int] | None = None
+    polling_ns: tuple[int, int] | None = None
 
 
 class Hypervisor(Protocol):
@@ -171,7 +175,9 @@ class Libvirt:
         libvirt = self._libvirt
         with self._refusing(connection):
             records = connection.handle.getAllDomainStats(
-                libvirt.VIR_DOMAIN_STATS_BLOCK | libvirt.VIR_DOMAIN_STATS_PERF,
+                libvirt.VIR_DOMAIN_STATS_BLOCK
+                | libvirt.VIR_DOMAIN_STATS_PERF
+                | libvirt.VIR_DOMAIN_STATS_CPU_TOTAL,
                 # Block statistics need a domain's job lock. Never queue for it ahead of Nova.
                 libvirt.VIR_CONNECT_GET_ALL_DOMAINS_STATS_ACTIVE
                 | libvirt.VIR_CONNECT_GET_ALL_DOMAINS_STATS_NOWAIT,
@@ -307,6 +313,8 @@ class Libvirt:
 def _counters(fields: Mapping[str, Any]) -> Counters:
     disks = (f"block.{index}" for index in range(fields.get("block.count", 0)))
     perf = fields.get("perf.cpu_cycles"), fields.get("perf.instructions")
+    polled = [fields.get(f"cpu.haltpoll.{how}.time", 0) for how in ("success", "fail")]
+    counted = "cpu.haltpoll.fail.time" in fields and "cpu.time" in fields
     return Counters(
         block_requests={
             fields[f"{disk}.name"]: fields[f"{disk}.rd.reqs"] + fields[f"{disk}.wr.reqs"]
@@ -314,4 +322,5 @@ def _counters(fields: Mapping[str, Any]) -> Counters:
             if all(f"{disk}.{field}" in fields for field in ("name", "rd.reqs", "wr.reqs"))
         },
         perf=(perf[0], perf[1]) if perf[0] and perf[1] else None,
+        polling_ns=(sum(polled), fields["cpu.time"]) if counted else None,
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from vnuioa_agent.host import libvirt_files
-from vnuioa_agent.host.caches import kernel_balances_caches
+from vnuioa_agent.host.caches import read_cache_tolerance
 from vnuioa_agent.host.cpus import NovaCpus
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.paths import dpdk, ovsdb
@@ -55,9 +55,9 @@ class Protected:
         """Return the CPUs that Open vSwitch polls on, given its settings."""
         return dpdk.polled_cpus(self._root, other_config)
 
-    def balances_caches(self) -> bool:
-        """Return whether the kernel's own cache-aware scheduling is on."""
-        return kernel_balances_caches(self._root)
+    def cache_tolerance(self) -> int:
+        """Return how large a process the kernel's cache-aware scheduling takes, or 0 for none."""
+        return read_cache_tolerance(self._root)
 
     def resolve(self, path: str) -> str:
         """Return where a disk's path leads."""

@@ -83,6 +83,7 @@ class Instance:
     CPUs that its vhost, I/O and emulator threads keep busy. `resident_mib` leaves out the pages
     that the kernel has demoted to slow memory, and those that KSM is known to hold in place.
     `cache_share` is `run_share` by cache, and its own cpuset lacks CPUs of the `barred_caches`.
+    If it is `cache_balanced`, the kernel itself draws its threads into one cache.
     """
 
     uuid: str
@@ -112,6 +113,7 @@ class Instance:
     cache_use: CacheUse = CacheUse.AUTO
     cache_share: Mapping[int, float] = dataclasses.field(default_factory=dict)
     barred_caches: tuple[int, ...] = ()
+    cache_balanced: bool = False
 
     @property
     def used_memory(self) -> ByNode:
@@ -132,7 +134,7 @@ class Snapshot:
     `cache_mib` is the part of a node's `free_mib` that the kernel would have to reclaim.
     `shortfall_mib` is the RAM that guests bound to a node have yet to touch, and that the node does
     not have. `caches` go by their first CPU, and are given only where some node has several. With
-    `cache_balancing`, the kernel itself draws a process's threads into one.
+    `cache_balancing`, the kernel has cache-aware scheduling, which passes over large guests.
     """
 
     nodes: Mapping[int, NodeState]

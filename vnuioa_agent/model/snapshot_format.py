@@ -51,7 +51,8 @@ def loads(data: bytes) -> Snapshot:
     if len(by_cpu) > _MAX_CACHES:
         raise BadInput(f"caches has {len(by_cpu)} entries, over the limit of {_MAX_CACHES}")
     caches = {cpu: _cache(field, nodes) for cpu, field in by_cpu.items()}
-    instances = tuple(_instance(field, nodes) for field in listed)
+    cache_balancing = document.get("cache_balancing", False).of(bool, "true or false")
+    instances = tuple(_instance(field, nodes, cache_balancing) for field in listed)
     for uuid, count in collections.Counter(i.uuid for i in instances).items():
         if count > 1:
             raise BadInput(f"instances has the uuid {one_line(uuid, 40)} {count} times")
@@ -66,7 +67,7 @@ def loads(data: bytes) -> Snapshot:
         cache_mib=document.get("cache_mib", {}).amounts(nodes),
         shortfall_mib=document.get("shortfall_mib", {}).amounts(nodes),
         caches=caches,
-        cache_balancing=document.get("cache_balancing", False).of(bool, "true or false"),
+        cache_balancing=cache_balancing,
     )
 
 
@@ -93,7 +94,7 @@ def _node(field: "_Field") -> NodeState:
     )
 
 
-def _instance(field: "_Field", nodes: Collection[int]) -> Instance:
+def _instance(field: "_Field", nodes: Collection[int], cache_balancing: bool) -> Instance:
     def texts(source: _Field) -> dict[str, str]:
         return {key: source[key].of(str, "text") for key in source.of(dict, "an object")}
 
@@ -129,6 +130,7 @@ def _instance(field: "_Field", nodes: Collection[int]) -> Instance:
         paused=field.get("paused", False).of(bool, "true or false"),
         cache_use=field.get("cache_use", "auto").member(CacheUse),
         cache_share=shares(field.get("cache_share", {}).amounts(None)),
+        cache_balanced=field.get("cache_balanced", cache_balancing).of(bool, "true or false"),
         barred_caches=tuple(cpu.whole() for cpu in field.get("barred_caches", []).items()),
     )
 

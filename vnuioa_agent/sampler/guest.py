@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from vnuioa_agent.host.caches import CacheBalancer
 from vnuioa_agent.host.cpus import allowed_cpus
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.hypervisor import Counters
@@ -34,7 +36,8 @@ class Surroundings:
     floating_cpus: frozenset[int]
     traffic: Traffic
     numa_balancing: bool
-    slow_nodes: frozenset[int] = frozenset()
+    slow_nodes: frozenset[int]
+    cache_balancer: CacheBalancer
 
     def __post_init__(self) -> None:
         nodes = self.topology.nodes
@@ -85,7 +88,8 @@ class GuestMeter:
         self.kernel = KernelMeter(machine, domain)
         self.written_cpus: frozenset[int] = frozenset()
         self.own_memory = OwnMemory(functools.partial(machine.protected.merged_mib, domain.name))
-        self._disks = Rates()
+        self.polling_cpus = 0.0
+        self._disks, self._times = Rates(), Rates()
         self._perf: tuple[int, int] | None = None
         self._cpi: float | None = None
 
@@ -101,6 +105,8 @@ class GuestMeter:
         """Take libvirt's counters, whose rates hold until the next poll."""
         if counters.block_requests:  # Absent while the domain has a job.
             self._disks.update(counters.block_requests, now)
+        if counters.polling_ns:
+            self._times.update(dict(zip(("polling", "all"), counters.polling_ns, strict=True)), now)
         earlier, self._perf, self._cpi = self._perf, counters.perf, None
         if earlier and counters.perf:
             cycles, instructions = counters.perf[0] - earlier[0], counters.perf[1] - earlier[1]
@@ -109,7 +115,11 @@ class GuestMeter:
     def measure(self, around: Surroundings, now: float, moving: bool) -> Instance:
         """Return the guest since the last call. On the first call it counts as idle and quiet."""
         domain, kernel = self.domain, self.kernel
-        cpu_demand = kernel.cpu_demand(now)
+        cpu_time, times = kernel.cpu_demand(now), self._times.per_s
+        # Polling stops as soon as anything else wants the CPU, so it is no demand.
+        self.polling_cpus = cpu_time * min(
+            1, times.get("polling", 0) / (times.get("all") or math.inf)
+        )
         vcpus = kernel.vcpus.measure(now)
         self.written_cpus = kernel.written_cpus()
         reach = around.reach(domain, self.written_cpus)
@@ -133,11 +143,12 @@ class GuestMeter:
             paused=domain.paused,
             vcpus=domain.vcpus,
             memory_mib=domain.memory_mib,
-            cpu_demand=cpu_demand,
+            cpu_demand=cpu_time - self.polling_cpus,
             io_per_s=io_per_s,
             run_share=run_share,
             cache_share=cache_share,
             cache_use=domain.cache_use,
+            cache_balanced=around.cache_balancer.takes(sum(resident_mib.values()), cpu_time),
             barred_caches=reach.barred_caches,
             resident_mib=resident_mib,
             demoted_mib=demoted_mib,
@@ -145,7 +156,7 @@ class GuestMeter:
             access_share=access_share,
             cpi=self._cpi,
             cpu_wait=vcpus.wait,
-            io_threads=0 if vcpus.cpus is None else max(0, round(cpu_demand - vcpus.cpus)),
+            io_threads=0 if vcpus.cpus is None else max(0, round(cpu_time - vcpus.cpus)),
             bound_vcpus=bound_vcpus(domain, around.floating_on) if domain.pinned else {},
             device_share=device_share,
             confined_to=reach.confined_to,

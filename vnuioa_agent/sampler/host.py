@@ -1,11 +1,13 @@
 """Measuring the whole host."""
 
+import collections
 import dataclasses
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from vnuioa_agent.clock import Clock
+from vnuioa_agent.host.caches import CacheBalancer
 from vnuioa_agent.host.cpus import floating_cpus
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.files import read_optional
@@ -36,7 +38,7 @@ class Sample:
     `promised_mib` is the RAM that guests bound to each node have yet to touch.
     `unconfinable` names the guests that have no cpuset for us to write, and `written_cpus` gives
     what each guest's holds. `domains` are the running ones, measured or not.
-    The kernel demotes to `slow_nodes`.
+    The kernel demotes to `slow_nodes`. Loads leave out the `polling_cpus`, by node and by cache.
     The guests in `awaiting_choice` are left alone only because their extra specs are unknown.
     """
 
@@ -54,6 +56,7 @@ class Sample:
     awaiting_choice: frozenset[str] = frozenset()
     nova: NovaFacts = dataclasses.field(default_factory=NovaFacts)
     stopped: Sequence[Domain] = ()
+    polling_cpus: tuple[ByNode, ByNode] = ({}, {})
 
 
 class _Fault(NamedTuple):
@@ -95,13 +98,18 @@ class Sampler:
             self._nova_outage.worked()
         domains = list(map(machine.scope.apply, domains))
         topology, traffic = self.fabric.read(domains, self._clock.now())
+        # Bit 0 is balancing between nodes. Bit 1, memory tiering, leaves these figures alone.
+        numa_balancing = read_optional(machine.root / "proc/sys/kernel/numa_balancing") in (
+            "1",
+            "3",
+        )
+        tolerance = machine.protected.cache_tolerance() if topology.node_caches else 0
         around = Surroundings(
             topology=topology,
             floating_cpus=floating_cpus(topology, self._nova.cpus, domains),
             traffic=traffic,
-            # Bit 0 is balancing between nodes. Bit 1, memory tiering, leaves these figures alone.
-            numa_balancing=read_optional(machine.root / "proc/sys/kernel/numa_balancing")
-            in ("1", "3"),
+            numa_balancing=numa_balancing,
+            cache_balancer=CacheBalancer.of(tolerance, numa_balancing, topology),
             slow_nodes=slow_nodes(machine.root, topology),
         )
         earlier_ticks, self._ticks = self._ticks, read_cpu_ticks(machine.root)
@@ -114,8 +122,10 @@ class Sampler:
         )
         left_mib = {n: round(memory[n].free_mib - promised_mib[n]) for n in memory}
 
-        def busy(cpus: frozenset[int]) -> float:
-            return mean_load(earlier_ticks, self._ticks, cpus) * len(cpus)
+        polling, polling_in_cache = self._polling(instances)
+
+        def busy(cpus: frozenset[int], idling: float) -> float:
+            return max(0, mean_load(earlier_ticks, self._ticks, cpus) * len(cpus) - idling)
 
         nodes = {}
         for n, cpus in around.floating_on.items():
@@ -124,7 +134,9 @@ class Sampler:
             nodes[n] = NodeState(
                 cpus=len(cpus),
                 load=round(
-                    work_of(busy(cpus), cores, worth) / (work_of(len(cpus), cores, worth) or 1), 4
+                    work_of(busy(cpus, polling[n]), cores, worth)
+                    / (work_of(len(cpus), cores, worth) or 1),
+                    4,
                 ),
                 memory_mib=topology.nodes[n].memory_mib,
                 free_mib=0 if n in topology.withheld_nodes else max(0, left_mib[n]),
@@ -133,7 +145,9 @@ class Sampler:
             )
         caches = {
             cpu: CacheState(
-                around.node_of_cpu[cpu], topology.count_cores(cpus), round(busy(cpus), 2)
+                around.node_of_cpu[cpu],
+                topology.count_cores(cpus),
+                round(busy(cpus, polling_in_cache[cpu]), 2),
             )
             for cpu, cpus in around.floating_in.items()
         }
@@ -149,7 +163,7 @@ class Sampler:
                 cache_mib={n: min(memory[n].cache_mib, nodes[n].free_mib) for n in nodes},
                 shortfall_mib={n: -mib for n, mib in left_mib.items() if mib < 0},
                 caches=caches,
-                cache_balancing=bool(caches) and machine.protected.balances_caches(),
+                cache_balancing=bool(caches and tolerance),
             ),
             topology=topology,
             floating_cpus=around.floating_cpus,
@@ -164,6 +178,7 @@ class Sampler:
             slow_nodes=around.slow_nodes,
             awaiting_choice=frozenset(d.uuid for d in domains if machine.scope.awaits_choice(d)),
             nova=self._nova,
+            polling_cpus=(dict(polling), dict(polling_in_cache)),
             stopped=[domain for domain in domains if not domain.running],
         )
 
@@ -194,6 +209,17 @@ class Sampler:
                 faults[uuid] = self._fault(domain, error)
         self._faults = faults
         return tuple(instances)
+
+    def _polling(self, instances: Iterable[Instance]) -> tuple[ByNode, ByNode]:
+        """Return the shared CPUs that KVM's halt polling took on each node, and in each cache."""
+        by_node, by_cache = (collections.defaultdict[int, float](float) for _ in range(2))
+        for guest in instances:
+            meter = self._meters[guest.uuid]
+            shared = sum(guest.bound_vcpus.values()) / guest.vcpus if meter.domain.pinned else 1
+            for total, where in (by_node, guest.run_share), (by_cache, guest.cache_share):
+                for part, share in where.items() if meter.polling_cpus else ():
+                    total[part] += share * shared * meter.polling_cpus
+        return by_node, by_cache
 
     def _fault(self, domain: Domain, error: Exception) -> _Fault:
         """Name a guest once for as long as it cannot be measured."""

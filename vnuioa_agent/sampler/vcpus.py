@@ -1,5 +1,6 @@
 """How long a guest's vCPU threads run, and how long they wait for a CPU."""
 
+import math
 import operator
 import re
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,9 @@ from vnuioa_agent.host.process import parse_wait_ns
 _VCPU_NAME = re.compile(r"CPU (\d+)/")
 # No event tells of a quota that is set on a slice, so we look for one this often.
 _QUOTA_INTERVAL_S = 300
+# No fair share is smaller than this. A thread that ran for less of its wait was asleep.
+_LEAST_SHARE = 0.001
+_STALLED = re.compile(rb"some .* total=(\d+)")
 
 
 class VcpuUse(NamedTuple):
@@ -24,15 +28,19 @@ class VcpuUse(NamedTuple):
 
 class _Reading(NamedTuple):
     time: float
-    ran_ns: int
+    ran_ns: Sequence[int]
     waited_ns: Sequence[int]
     throttled_s: Mapping[str, float]
+    stalled_s: float | None
 
 
 class VcpuMeter:
     """The wait leaves out throttling by a quota, since more CPUs would not shorten that.
 
-    `capped` says that the domain sets a quota. Where no quota applies, no cgroup file is read.
+    `capped` says that the domain sets a quota. Where no quota applies, no quota's file is read.
+
+    From Linux 6.12, a whole sleep can be counted as a wait. So no wait counts for more than the
+    thread's own run time, and the cgroup's pressure, can bear out.
     """
 
     def __init__(self, threads: Sequence[Path], group: Cgroup | None, capped: bool) -> None:
@@ -41,6 +49,8 @@ class VcpuMeter:
         threads = [thread for thread in threads if (thread / "schedstat").exists()]
         self._schedstats = [OpenFile(thread / "schedstat", 128) for thread in threads]
         self._cgroups = list(map(_cgroup_name, threads))
+        self._pressure = group and _open_pressure(group)
+        self._all_threads = len(group.thread_ids()) if group and self._pressure else 0
         self._quota_above = False
         self._quota_due = 0.0
         self._last: _Reading | None = None
@@ -53,9 +63,10 @@ class VcpuMeter:
             return VcpuUse()
         elapsed_s = now - earlier.time
         # A kernel that keeps no run time shows 0, and an unnamed thread may be no vCPU.
-        counted = latest.ran_ns and all(self._cgroups)
+        counted = any(latest.ran_ns) and all(self._cgroups)
+        ran_ns = sum(latest.ran_ns) - sum(earlier.ran_ns)
         return VcpuUse(
-            cpus=(latest.ran_ns - earlier.ran_ns) / 1e9 / elapsed_s if counted else None,
+            cpus=ran_ns / 1e9 / elapsed_s if counted else None,
             wait=min(1.0, self._worst_wait_s(earlier, latest) / elapsed_s),
         )
 
@@ -63,30 +74,57 @@ class VcpuMeter:
         group = self._group
         if group and now >= self._quota_due:
             self._quota_above, self._quota_due = group.has_quota(), now + _QUOTA_INTERVAL_S
-        ran_ns, waited_ns = 0, []
+        ran_ns, waited_ns = [], []
         for file in self._schedstats:
             waited_ns.append(parse_wait_ns(line := file.read()))
-            ran_ns += int(line.partition(b" ")[0])
+            ran_ns.append(int(line.partition(b" ")[0]))
         throttled_s = group.throttled_s() if group and (self.capped or self._quota_above) else {}
-        return _Reading(now, ran_ns, waited_ns, throttled_s)
+        stalled = self._pressure and _STALLED.match(self._pressure.read())
+        return _Reading(
+            now, ran_ns, waited_ns, throttled_s, int(stalled[1]) / 1e6 if stalled else None
+        )
+
+    def _waits_s(self, earlier: _Reading, latest: _Reading) -> list[float]:
+        waits_s = [ns / 1e9 for ns in map(operator.sub, latest.waited_ns, earlier.waited_ns)]
+        if not any(waits_s):
+            return waits_s
+        most_s = math.inf
+        if earlier.stalled_s is not None and latest.stalled_s is not None:
+            # Pressure is a mean over the CPUs that the guest's threads used.
+            most_s = (latest.stalled_s - earlier.stalled_s) * max(self._all_threads, len(waits_s))
+        ran_s = (
+            (after - before) / 1e9 if after else math.inf
+            for before, after in zip(earlier.ran_ns, latest.ran_ns, strict=True)
+        )
+        return [
+            min(wait, most_s, ran / _LEAST_SHARE) for wait, ran in zip(waits_s, ran_s, strict=True)
+        ]
 
     def _worst_wait_s(self, earlier: _Reading, latest: _Reading) -> float:
+        waits_s = self._waits_s(earlier, latest)
         if not latest.throttled_s:
-            return max(0, *map(operator.sub, latest.waited_ns, earlier.waited_ns)) / 1e9
+            return max(0, *waits_s)
         throttled_s = {
             name: max(0.0, seconds - earlier.throttled_s.get(name, seconds))
             for name, seconds in latest.throttled_s.items()
         }
         shared_s = throttled_s.pop("", 0.0)
         waits_s = [
-            max(0.0, (after - before) / 1e9 - throttled_s.get(name, 0.0))
-            for name, before, after in zip(
-                self._cgroups, earlier.waited_ns, latest.waited_ns, strict=True
-            )
+            max(0.0, wait_s - throttled_s.get(name, 0.0))
+            for name, wait_s in zip(self._cgroups, waits_s, strict=True)
         ]
         # The kernel sums a shared quota's throttling over CPUs, so the vCPUs bear it together.
         total_s = sum(waits_s)
         return max(waits_s) * (1 - shared_s / total_s) if total_s > shared_s else 0.0
+
+
+def _open_pressure(group: Cgroup) -> OpenFile | None:
+    """A kernel that was booted with pressure off has no such file, or refuses to read it."""
+    try:
+        (file := OpenFile(group.directory / "cpu.pressure", 128)).read()
+    except OSError:
+        return None
+    return file
 
 
 def _cgroup_name(thread: Path) -> str:

@@ -143,6 +143,16 @@ class HangTest(LibvirtTestCase):
         while self.pool.submit(self.listed).exception(30):
             self.assertLess(time.monotonic(), deadline)
 
+    def test_halt_polling_is_the_sum_of_both_kinds_where_libvirt_counts_it(self):
+        polled = {"cpu.haltpoll.success.time": 3, "cpu.haltpoll.fail.time": 4}
+        for fields, expected in ((polled, (7, 10)), ({}, None)):
+            answer = [(self.handle, {"cpu.time": 10, **fields})]
+            with mock.patch.object(
+                libvirt.virConnect, "getAllDomainStats", return_value=answer
+            ) as call:
+                self.assertEqual(expected, self.ours.counters()[self.uuid].polling_ns)
+            self.assertTrue(call.call_args.args[0] & libvirt.VIR_DOMAIN_STATS_CPU_TOTAL)
+
     def test_one_stuck_qemu_does_not_cost_the_others_their_disk_counters(self):
         """The poll that is stuck holds that domain's job, so libvirt skips it in the next."""
         job = threading.Lock()

@@ -85,7 +85,7 @@ class WhoTest(unittest.TestCase):
             (NO_CORES, chiplets(guest(), cores={0: 3}), {}),
             (
                 "the kernel's cache-aware scheduling has that job",
-                chiplets(guest(), cache_balancing=True),
+                chiplets(guest(cache_balanced=True)),
                 {},
             ),
         ):

@@ -141,6 +141,17 @@ class CacheLeaseTest(ChipletTestCase):
         self.wait(30)
         self.assertIn(self.held(guest), CACHES)
 
+    def test_but_not_for_a_guest_that_is_too_large_for_it(self):
+        self.host.turn_on_balancing()
+        small, large = self.boot(0, "small", specs=ONE, mib=16), self.boot(0, "large", specs=ONE)
+        for name in ("enabled", "aggr_tolerance"):
+            self.tree.write(f"sys/kernel/debug/sched/llc_balancing/{name}", 1)
+        self.assertIn(self.leased(large)[0], CACHES)
+        self.assertNotIn(self.held(small), CACHES)
+        self.tree.write("sys/kernel/debug/sched/llc_balancing/aggr_tolerance", 2)
+        self.wait(30)
+        self.assertNotIn(self.held(large), CACHES)
+
     def test_explain_shows_the_cache(self):
         guest = self.boot(0)
         first = min(self.leased(guest)[0])

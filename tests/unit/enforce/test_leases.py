@@ -247,7 +247,9 @@ class LettingGoTest(LeaseTestCase):
         self.wait(10)
         for second in (1, 2):
             self.assertEqual([0], self.lease(guest))
-            self.tree.write("proc/77/task/77/schedstat", f"{10**9} {second * 5 * 10**8} 1")
+            self.tree.write(
+                "proc/77/task/77/schedstat", f"{10**9 + second * 10**8} {second * 5 * 10**8} 1"
+            )
             self.wait(1)
         self.assertEqual([], self.lease(guest))
 

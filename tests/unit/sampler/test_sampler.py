@@ -131,6 +131,31 @@ class SamplerTest(SimulatedTestCase):
             self.cycles(2)
             self.assertIsNone(self.snapshot().instances[0].cpi)
 
+    def test_halt_polling_is_neither_demand_nor_load_and_its_share_holds_until_it_is_counted(self):
+        guest, _ = self.boot(1, demand=2), self.boot(1, "other")
+        polls = ({guest.domain.uuid: Counters({}, None, ns)} for ns in ((5, 10), (35, 50), None))
+        with mock.patch.object(self.host, "counters", side_effect=polls):
+            self.observe()
+            for _ in range(4):
+                snapshot = self.snapshot()
+                demands = [round(instance.cpu_demand, 2) for instance in snapshot.instances]
+                self.assertEqual(([0.5, 1], 0.375), (demands, snapshot.nodes[1].load))
+
+    def test_a_sleep_that_the_kernel_counts_as_a_wait_is_none(self):
+        guests = [self.boot(1, "asleep", demand=1e-6), self.boot(1, "busy"), self.boot(2, "waits")]
+
+        def stalled(*totals_s):
+            for guest, total_s in zip(guests[1:], totals_s, strict=True):
+                line = f"some avg10=0.00 avg60=0.00 avg300=0.00 total={total_s * 10**6}"
+                self.tree.write(f"sys/fs/cgroup/{guest.cgroup}/cpu.pressure", line)
+
+        stalled(7, 7)
+        self.observe()
+        for guest in guests:
+            guest.wait_s += 3
+        stalled(7, 9)
+        self.assertEqual([0, 0, 0.3], [round(i.cpu_wait, 2) for i in self.snapshot().instances])
+
     def test_reserved_huge_pages_are_not_free(self):
         lines = (
             "MemTotal: 4194304 kB",

@@ -13,11 +13,13 @@ def describe_caches(machine: Machine, cache_leases: bool) -> str:
         facts.append("the kernel tells of no caches")
     elif not topology.node_caches:
         facts.append("no node has several shared caches, so no lease is for a cache")
-    elif machine.protected.balances_caches():
-        facts.append(f"{len(topology.caches)} caches, left to the kernel's cache-aware scheduling")
     else:
         whom = "busy guests" if cache_leases else "guests with vnuioa:cache=one"
         facts.append(f"{len(topology.caches)} caches, which {whom} may lease")
+        if machine.protected.cache_tolerance():
+            facts.append(
+                "the kernel's cache-aware scheduling keeps those that are within its limits"
+            )
     if latency := store.read_cores(machine.probe_file, topology):
         facts.append(core_probe.describe(latency))
     return "; ".join(facts)
