@@ -1,8 +1,9 @@
 """A simulated guest: its domain, what it does, and where its threads and pages are."""
 
+import collections
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from uuid import NAMESPACE_DNS, uuid5
 from xml.sax.saxutils import escape, quoteattr
 
@@ -101,6 +102,19 @@ class SimulatedGuest:
             by_node = {node: pages.count(node) * HUGE_PAGE_MIB for node in sorted(set(pages))}
             self._counted = self.huge_page_on.copy(), by_node
         return self._counted[1].copy()
+
+    def move_huge_pages(self, indexes: Iterable[int], node: int) -> dict[int, int]:
+        """Put some huge pages on a node, and return the MiB that each node has gained."""
+        self.resident_mib()
+        (pages, by_node), gained = self._counted, collections.Counter[int]()
+        for index in indexes:
+            if pages[index] != node:
+                gained.update({pages[index]: -HUGE_PAGE_MIB, node: HUGE_PAGE_MIB})
+                pages[index] = self.huge_page_on[index] = node
+        after = {n: by_node.get(n, 0) + gained[n] for n in sorted({*by_node, *gained})}
+        self._counted = pages, {n: mib for n, mib in after.items() if mib}
+        self.copied_mib += gained[node]
+        return gained
 
     def home_node(self) -> int | None:
         """Return the node that has most of its pages, if it has any."""

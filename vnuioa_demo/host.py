@@ -241,11 +241,11 @@ class SimulatedHost:
     def move(self, pid: int, addresses: Sequence[int], node: int) -> None:
         """Move the huge pages that hold these addresses."""
         guest = self.guests[pid]
-        for index, _ in _by_huge_page(guest, addresses):
-            guest.copied_mib += HUGE_PAGE_MIB * (guest.huge_page_on[index] != node)
-            guest.huge_page_on[index] = node
+        indexes = (index for index, _ in _by_huge_page(guest, addresses))
+        for n, mib in guest.move_huge_pages(indexes, node).items():
+            self._free_mib[n] -= mib
+            self.tree.write_memory(n, self.hardware.mib_per_node, self._free_mib[n])
         self.tree.write_residence(guest)
-        self._write_memory()
 
     def migrate(self, pid: int, source: int, target: int) -> None:
         """Move all the pages that a guest has on a node."""
@@ -292,7 +292,8 @@ class SimulatedHost:
         self.tree.write_packets({name: g.packets for g in guests for name in g.domain.interfaces})
 
     def _write_memory(self) -> None:
-        for node, free_mib in enumerate(self._memory.free_mib()):
+        self._free_mib = self._memory.free_mib()
+        for node, free_mib in enumerate(self._free_mib):
             self.tree.write_memory(node, self.hardware.mib_per_node, free_mib)
 
 

@@ -141,23 +141,29 @@ class Tree:
             tid, cpu_s = pid + 1 + vcpu, guest.cpu_s / len(guest.vcpu_on)
             self.write(f"proc/{pid}/task/{tid}/stat", _stat(tid, f"CPU {vcpu}/KVM", cpu_s, cpu))
         self.write_waits(guest)
+        if not guest.throttled_s:
+            self._write_cpu_stats(guest)
 
     def write_waits(self, guest: SimulatedGuest) -> None:
-        """Write a guest's schedstat and cpu.stat files.
+        """Write a guest's schedstat files, and any throttling."""
+        vcpus = len(guest.vcpu_on)
+        schedstat = f"{guest.cpu_s / vcpus * 1e9:.0f} {guest.wait_s * 1e9:.0f} 0"
+        for vcpu in range(vcpus):
+            self.write(f"proc/{guest.pid}/task/{guest.pid + 1 + vcpu}/schedstat", schedstat)
+        if guest.throttled_s:
+            self._write_cpu_stats(guest)
 
-        A cgroup counts only the throttling by its own quota, summed over the CPUs that it ran on.
-        """
+    def _write_cpu_stats(self, guest: SimulatedGuest) -> None:
+        """A cgroup counts only the throttling by its own quota, summed over its CPUs."""
         vcpus, group = len(guest.vcpu_on), f"sys/fs/cgroup/{guest.cgroup}"
-        each_s, throttled_s = guest.cpu_s / vcpus, guest.throttled_s
+        throttled_s = guest.throttled_s
         by_vcpu = guest.limits.vcpu_quota * vcpus <= guest.limits.global_quota
         self.write(
             f"{group}/cpu.stat", _cpu_stat(guest.cpu_s, 0 if by_vcpu else throttled_s * vcpus)
         )
-        cpu_stat = _cpu_stat(each_s, throttled_s if by_vcpu else 0)
-        schedstat = f"{each_s * 1e9:.0f} {guest.wait_s * 1e9:.0f} 0"
+        cpu_stat = _cpu_stat(guest.cpu_s / vcpus, throttled_s if by_vcpu else 0)
         for vcpu in range(vcpus):
             self.write(f"{group}/vcpu{vcpu}/cpu.stat", cpu_stat)
-            self.write(f"proc/{guest.pid}/task/{guest.pid + 1 + vcpu}/schedstat", schedstat)
 
     def write_packets(self, packets: Mapping[str, float]) -> None:
         """Write /proc/net/dev."""

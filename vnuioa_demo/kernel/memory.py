@@ -88,14 +88,13 @@ class Memory:
             pages = min(budget, round(excess[source]), round(-excess[target]), room)
             if pages <= 0:
                 break
-            index = -1
+            indexes = [-1]
             for _ in range(pages):
-                index = guest.huge_page_on.index(source, index + 1)
-                guest.huge_page_on[index] = target
+                indexes.append(guest.huge_page_on.index(source, indexes[-1] + 1))
+            guest.move_huge_pages(indexes[1:], target)
             for node, gained in ((source, -pages), (target, pages)):
                 excess[node] += gained
                 free_mib[node] -= gained * HUGE_PAGE_MIB
-            guest.copied_mib += pages * HUGE_PAGE_MIB
             budget -= pages
         return guest.copied_mib > before
 
