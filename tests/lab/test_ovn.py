@@ -8,6 +8,7 @@ from tests.lab.test_measuring import MeasuringTestCase, node_of
 CABLES = {"one": ("primary", "standby"), "two": ("switched", "sriov")}
 START = """
 systemctl start ovn-central ovn-host
+for db in nb sb; do until ovn-${db}ctl show > /dev/null 2>&1; do sleep 1; done; done
 ip address add 192.0.2.2/24 dev br0
 sh /opt/ovn.sh unix:/run/ovn/ovnsb_db.sock primary switched
 ovs-vsctl wait-until Bridge br-int

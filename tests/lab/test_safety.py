@@ -83,8 +83,10 @@ class UndoTest(SafetyTestCase):
 class RescueTest(SafetyTestCase):
     def test_slow_under_balancing_idle_guests_leave_a_node_that_a_bound_guest_needs(self):
         self.set_balancing(True)
+        # Confined, since pages that followed their threads would leave less to rescue.
         idle = [
-            self.guest("floating", AWAY, work="spin", vcpus=1, ram_mib=mib) for mib in (192, 256)
+            self.guest("floating", AWAY, work="spin", confined=True, vcpus=1, ram_mib=mib)
+            for mib in (192, 256)
         ]
         # The kernel marks a guest's pages as it runs, and they stay marked once it stands still.
         for guest in idle:

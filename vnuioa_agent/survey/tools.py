@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
@@ -14,6 +15,8 @@ from vnuioa_agent.survey.rounds import Experiment, Unsupported
 BLOCK_SIZES = tuple(512 << shift for shift in range(12))
 PATTERNS = ("read", "write", "randread", "randwrite")
 _GRACE_S = 120
+# An iperf3 server stops listening for a moment after each run.
+_RELISTEN_S = 0.2
 
 
 def place_name(cpus: int, memory: int) -> str:
@@ -28,6 +31,7 @@ def network(topology: Topology, server: str, port: int, streams: int, seconds: i
     client += [f"--parallel={streams}", "--connect-timeout=10000"]
 
     def measure(case: str, place: str) -> float:
+        time.sleep(_RELISTEN_S)
         report, cause = _run(
             [*places[place], *client, *["--reverse"] * (case == "receive")], seconds
         )
@@ -36,7 +40,7 @@ def network(topology: Topology, server: str, port: int, streams: int, seconds: i
             raise Error(f"{one_line(cause, 200)}; run 'iperf3 --server' on {server}")
         return float(report["end"]["sum_received"]["bits_per_second"]) / 1e9
 
-    return Experiment(("send", "receive"), list(places), measure, seconds + 0.2)
+    return Experiment(("send", "receive"), list(places), measure, seconds + 0.4)
 
 
 def disk(
