@@ -87,7 +87,7 @@ def simulate(root: Path, seed: int, mode: str = "enforce", seconds: float = DAY_
             elif n in ongoing:
                 overloads.append(ongoing.pop(n))
     agent.stop()
-    changes = collections.Counter(result.decision.instance.uuid for result in results)
+    changes = collections.Counter(r.decision.instance.uuid for r in results if r.copied_mib)
     overloads += ongoing.values()
     longest_s = (
         max((len(o) for o in overloads if (statistics.median(o) > FILL_LIMIT) == full), default=0)

@@ -156,7 +156,7 @@ def writes_per_s(agents: int, seconds: int = 3600) -> float:
             for n, node in nodes.items():
                 nodes[n] = dataclasses.replace(node, load=loads[n] + draw.gauss(0, 0.04))
             sampled = Reading(clock.now(), Snapshot(nodes, report.latency, ()))
-            account = Account(tracker.add(sampled, options.samples), {}, options, clock.now())
+            account = Account(tracker.add(sampled, options, {}), {}, options, clock.now())
             tracker, nodes = account.tracker, dict(account.nodes)
             reporter.publish(dataclasses.replace(report, nodes=nodes, vcpus=vcpus))
     return len(writes) / agents / seconds

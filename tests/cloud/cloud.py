@@ -143,7 +143,7 @@ class Cloud:
         own = {
             "DEFAULT": {"mode": "enforce", "host": name, "sample_interval": 1},
             "hardware": {"root": root},
-            "moves": {"smoothing": 3, "overload_memory": 0},
+            "moves": {"smoothing": 3},
             "reporting": {"heartbeat": 4, "locality_interval": 5},
             "trial": {"allowed": True},
             "metrics": {"enabled": True, "bind_port": self.ports.setdefault(name, free_port())},

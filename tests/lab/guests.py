@@ -80,7 +80,7 @@ class Guest:
     def start_traffic(self):
         """Ping it from outside, through the NIC, 500 times a second."""
         self.host.run(
-            f"systemd-run -q --unit=ping-{self.name} -p KillSignal=INT -p RuntimeMaxSec=900 "
+            f"systemd-run -q --unit=ping-{self.name} -p KillSignal=INT -p RuntimeMaxSec=1800 "
             f"-p StandardOutput=file:{self.directory}/ping "
             f"ip netns exec outside ping -q -n -l 64 -i 0.002 {self.address}"
         )

@@ -6,11 +6,12 @@ import time
 
 from tests.lab import images
 from tests.lab.base import DEFAULT_PACE, LabTestCase
+from tests.lab.guests import RAM_MIB
 from tests.lab.host import NIC_NODE, cpus_of
 from vnuioa_agent.cli.times import past_time
 
 AWAY = 2
-LET_GO_S, TO_ITS_NIC_S, UNSTARVED_S = 3, 75, 600
+LET_GO_S, BACK_S, TO_ITS_NIC_S, SCENE_S = 3, 30, 75, 600
 
 
 class LeaseTestCase(LabTestCase):
@@ -28,9 +29,6 @@ class LeaseTestCase(LabTestCase):
         self.assertLessEqual(float(printed), LET_GO_S)
         self.assertGreater(self.busy.allowed_cpus(), cpus_of(NIC_NODE))
 
-    def starved_releases(self):
-        return [move for move in self.moves(self.busy) if move["trigger"] == "starved"]
-
 
 class StarvingTest(LeaseTestCase):
     def signal_libvirtd(self, name):
@@ -45,23 +43,14 @@ class StarvingTest(LeaseTestCase):
         self.wait_for_lease(guest, NIC_NODE)
         self.starve("during its copy")
         starved_at = self.host.run("date -u +%FT%TZ").strip()
-        self.wait_for("the copy to end", lambda: len(self.moves(guest)) >= 2)
-        self.assertIn("interrupted", [move["status"] for move in self.moves(guest)])
-        share = guest.ram_share(NIC_NODE)
-        self.assertLess(share, 0.95)
-
+        self.assertLess(guest.ram_share(NIC_NODE), 0.95)
         self.assert_arrived(guest, self.wait_for_move(guest), NIC_NODE)
+        self.assertEqual(["release", "move"], [move["action"] for move in self.moves(guest)])
+
+        self.wait_for_lease(guest, NIC_NODE)
         self.addCleanup(self.signal_libvirtd, "CONT")
-
-        def leased_with_the_cycle_stuck():
-            """Emulation can make a guest wait, and so lose its lease, before we starve it."""
-            self.signal_libvirtd("CONT")
-            self.wait_for_lease(guest, NIC_NODE)
-            self.signal_libvirtd("STOP")
-            time.sleep(11)
-            return guest.allowed_cpus() == cpus_of(NIC_NODE)
-
-        self.wait_for("a lease that lasts", leased_with_the_cycle_stuck, timeout_s=900)
+        self.signal_libvirtd("STOP")
+        time.sleep(11)  # By then a cycle is stuck.
         self.starve("with libvirtd stopped")
         self.signal_libvirtd("CONT")
         self.assert_ran_throughout(guest, pid)
@@ -84,34 +73,63 @@ class StarvingTest(LeaseTestCase):
             self.assertIn(then["verdict"]["slowed_by_us"], answers)
 
 
-class DefaultsTest(LeaseTestCase):
-    def test_slow_it_reaches_its_nic_soon_stays_for_ten_minutes_and_is_let_go_when_starved(self):
-        guest = self.busy
-        self.start_agent("enforce", DEFAULT_PACE)
-        self.wait_for_cycles(10)  # By then any stray pages of QEMU's own have been brought home.
-        self.assertGreaterEqual(guest.ram_share(AWAY), 0.9)
-        readings = self.record(guest)
-        began = float(self.host.run("python3 -Sc 'import time; print(time.monotonic())'"))
-        guest.start_traffic()
+class NeighboursTest(LeaseTestCase):
+    """At default options, beside three floating guests that start on the NIC's node and burst."""
 
-        def arrived():
-            return [
-                reading["until_s"]
-                for reading in readings()
-                if all(set(t["allowed"]) == cpus_of(NIC_NODE) for t in reading["threads"])
-                if reading["ram_pages"].get(str(NIC_NODE), 0)
-                >= 0.95 * sum(reading["ram_pages"].values())
-            ]
+    def set_scene(self, mode, balancing):
+        self.set_balancing(balancing)
+        self.neighbours = [self.guest("floating", NIC_NODE, "burst", vcpus=1) for _ in range(3)]
+        self.host.put("/opt/run_times.py", (images.HERE / "run_times.py").read_text())
+        self.start_agent(mode, DEFAULT_PACE)
+        self.wait_for_cycles(7)
+        self.busy.start_traffic()
 
-        taken_s = self.wait_for("its arrival", arrived)[0] - began
-        self.note(f"threads and pages beside the NIC {taken_s:.0f} s after its traffic began")
-        self.assertLessEqual(taken_s, TO_ITS_NIC_S, self.host.run("/opt/vnuioa/bin/vnuioa history"))
+    def watch(self, scene):
+        """Note each guest's waiting. Return the busy one's shares of run time and pages."""
+        guests = [self.busy, *self.neighbours]
+        command = (
+            f"python3 /opt/run_times.py {SCENE_S} {RAM_MIB} {' '.join(g.name for g in guests)}"
+        )
+        self.background("run-times", f"-p StandardOutput=truncate:/run/times {command}")
+        time.sleep(SCENE_S)  # Asking meanwhile would add load to the scene.
+        found = json.loads(self.wait_for("the figures", lambda: self.host.run("cat /run/times")))
+        waits = [f"{f['waited_s'] / sum(f['ran_s'].values()):.2%}" for f in found.values()]
+        busy = found[self.busy.name]
+        ran, pages = (
+            busy[key].get(str(NIC_NODE), 0) / sum(busy[key].values()) for key in ("ran_s", "pages")
+        )
+        self.note(f"{scene}: {ran:.0%} of its run time and {pages:.0%} of its pages by its NIC")
+        self.note(f"{scene}: it waited for {waits[0]} of its run time, the others for {waits[1:]}")
+        return ran, pages
 
-        time.sleep(UNSTARVED_S)
-        seen = [r for r in readings() if r["from_s"] > began + taken_s]
-        leased = sum(r["cpuset"] == "0-1" for r in seen) / len(seen)
-        releases = [move["reason"] for move in self.starved_releases()]
-        self.note(f"in ten unstarved minutes, leased {leased:.0%} of the time; released {releases}")
-        self.assertGreater(leased, 0.5)
-        self.wait_for_lease(guest, NIC_NODE)
+    def check_enforcing(self, balancing):
+        self.set_scene("enforce", balancing)
+        began = time.monotonic()
+        self.wait_for_lease(self.busy, NIC_NODE)
+        taken_s = time.monotonic() - began
+        self.note(f"leased beside the NIC {taken_s:.0f} s after its traffic began")
+        ran, pages = self.watch(f"enforcing, balancing {balancing}")
+        history = self.host.run("/opt/vnuioa/bin/vnuioa history")
+        self.assertLessEqual(taken_s, TO_ITS_NIC_S, history)
+        self.assertGreaterEqual(ran, 0.8, history)
+        self.assertGreaterEqual(pages, 0.9, history)
+
+        self.wait_for_lease(self.busy, NIC_NODE)
         self.starve("at default options")
+        ended = time.monotonic()
+        self.wait_for_lease(self.busy, NIC_NODE)
+        self.note(f"leased again {(back_s := time.monotonic() - ended):.0f} s after that ended")
+        self.assertLessEqual(back_s, BACK_S)
+
+    def test_slow_with_balancing_it_stays_by_its_nic_is_let_go_when_starved_and_comes_back(self):
+        self.check_enforcing(balancing=True)
+
+    def test_slow_without_balancing_it_stays_by_its_nic_is_let_go_when_starved_and_comes_back(self):
+        self.check_enforcing(balancing=False)
+
+    def test_slow_under_an_observing_agent_the_kernel_does_not_keep_it_by_its_nic(self):
+        for balancing in (True, False):
+            self.set_scene("observe", balancing)
+            self.assertLess(self.watch(f"observing, balancing {balancing}")[0], 0.8)
+            self.doCleanups()
+            self.setUp()

@@ -122,6 +122,14 @@ class SimulatedTestCase(support.TestCase):
     def history(self):
         return [(r.trigger, r.decision.outcome.action, r.status) for r in self.results]
 
+    def moves(self):
+        """Return the history without the leases that gave way."""
+        return [each for each in self.history() if each[0] != "starved"]
+
+    def assert_stayed(self, guest, node):
+        self.assertIn(self.lease(guest), ([], [node]))
+        self.assertEqual([node], list(guest.resident_mib()))
+
     def assert_untouched(self, guest, node):
         self.assertEqual(set(), self.tree.cpuset(guest))
         self.assertEqual([node], list(guest.resident_mib()))

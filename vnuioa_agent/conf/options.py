@@ -169,35 +169,10 @@ MOVES = [
         min=0,
         max=3600,
         help="Seconds over which load and I/O are averaged, and for which a guest is measured "
-        "before it can move.",
-    ),
-    cfg.IntOpt(
-        "settle_samples",
-        default=3,
-        min=1,
-        help="How many consecutive plans or samples must agree before a move, a rollback or a "
-        "lease for a straying guest.",
+        "before it can move. Load and peaks are forgotten over ten times as long.",
     ),
     cfg.FloatOpt(
-        "cooldown",
-        default=300,
-        min=0,
-        help="Seconds before a guest can move again. This is multiplied by 12 after its second "
-        "move in a day and by 288 after its third, up to a day. For moves that relieve an "
-        "overload, it grows only after the fourth.",
-    ),
-    cfg.FloatOpt(
-        "overload_memory",
-        default=3600,
-        min=0,
-        help="Seconds for which a node is not refilled, after a guest gave up a better place there "
-        "to relieve an overload.",
-    ),
-    cfg.IntOpt(
-        "max_per_cycle",
-        default=4,
-        min=1,
-        help="The most moves queued in one cycle. A larger swap is spread over several.",
+        "cooldown", default=300, min=0, help="The fewest seconds between two moves of a guest."
     ),
     cfg.FloatOpt("copy_rate", default=256, min=1, help="The most MiB copied per second."),
     cfg.FloatOpt(
@@ -223,7 +198,8 @@ MOVES = [
         min=0.001,
         max=1,
         help="A leased guest is starved if a thread waits for a CPU for this share of the time, "
-        "or loses as much by sharing a core.",
+        "or loses as much by sharing a core. Over five minutes, leases may cost it a twentieth of "
+        "that.",
     ),
     _fraction(
         "demand_per_vcpu",
@@ -325,8 +301,8 @@ METRICS: list[cfg.Opt] = [
     cfg.PortOpt("bind_port", default=9797, min=1, help="The port to listen on."),
 ]
 
-# SIGHUP reloads these. cmd/_wiring/agent.py hands each to the parts that use it.
-_MUTABLE = ("mode", "policy", "cooldown", "max_per_cycle", "copy_rate", "call_rate", "payback")
+# SIGHUP reloads these. daemon/wiring.py hands each to the parts that use it.
+_MUTABLE = ("mode", "policy", "cooldown", "copy_rate", "call_rate", "payback")
 _MUTABLE_TOO = (
     "release_on_stop",
     "trade",

@@ -195,9 +195,9 @@ class Agent:
         if previous is None:
             return
         if decided.before.is_settled:
-            self._overloads.note(
-                decided.before.lasting_load, self.controller.host.options.settings.overload
-            )
+            # A node is relieved once the pages have moved, and not when their move is queued.
+            load = decided.before.with_records({}).load
+            self._overloads.note(load, controller.host.options.settings.overload)
         self._tell_of_untraced(sample)
         self._tell_of_shortfalls(decided)
         if self.plan is None or decided.changes or decided.plan is not previous.plan:
@@ -218,7 +218,7 @@ class Agent:
             self.recorder.saw(
                 Cycle(
                     epoch_s=self.clock.epoch_s(),
-                    reading=decided.tracker.latest,
+                    reading=decided.account.tracker.latest,
                     domains=sample.domains,
                     plan=self.plan,
                     records=controller.host.records.all,

@@ -6,7 +6,6 @@ changes the account as soon as it is on record, and a guest that has ended leave
 
 import dataclasses
 import functools
-import statistics
 from collections.abc import Collection, Mapping
 
 from vnuioa_agent.decide.options import Options
@@ -16,9 +15,10 @@ from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.record import HomeClaim, Record, State
 from vnuioa_agent.model.snapshot import Instance, NodeState, Snapshot
 
-# With less demand than this a guest is idle: it holds no lease, and is moved only for others.
+# With less demand than this a guest is idle, and holds no lease.
 IDLE_CPUS = 0.05
 
+_BOOTS = (State.STARTING, State.BOOTING)
 _blank_record = functools.lru_cache(maxsize=4096)(Record)
 
 
@@ -26,7 +26,8 @@ class Account:
     """Boots, moves, leases and the report all read this, and nothing else works out headroom.
 
     `promised_mib` is the RAM that guests bound to each node have yet to touch. Given the domains
-    that are `running`, any other guest has ended since the sample.
+    that are `running`, any other guest has ended since the sample. `repaid_at` is when each guest
+    will have its whole allowance again.
     """
 
     def __init__(
@@ -37,10 +38,12 @@ class Account:
         now: float,
         promised_mib: ByNode | None = None,
         running: Collection[str] | None = None,
+        repaid_at: Mapping[str, float] | None = None,
     ) -> None:
         self.tracker, self.records, self.options, self.now = tracker, records, options, now
         self.sampled = tracker.latest.snapshot
         self.promised_mib = promised_mib or self.sampled.shortfall_mib
+        self.repaid_at = repaid_at or {}
         self._spreads: dict[Nodes, ByNode] = {}
         self.instances = {
             uuid: instance
@@ -51,6 +54,15 @@ class Account:
     def record(self, instance: Instance) -> Record:
         """Return a guest's record, which is blank if nothing has happened to it."""
         return self.records.get(instance.uuid) or _blank_record(instance.uuid, instance.name)
+
+    def with_records(self, records: Mapping[str, Record]) -> "Account":
+        """Return the account of the same samples with other records."""
+        same = self.options, self.now, self.promised_mib, None, self.repaid_at
+        return Account(self.tracker, records, *same)
+
+    def knows(self, uuid: str) -> bool:
+        """Return whether a guest has been measured for long enough to go by its figures."""
+        return self.is_settled and uuid in self.tracker.readings[0].instances
 
     @functools.cached_property
     def homes(self) -> Mapping[str, Nodes]:
@@ -68,24 +80,23 @@ class Account:
         return self._spreads[nodes]
 
     @functools.cached_property
-    def lasting_load(self) -> ByNode:
-        """Each node's mean load, which is no overload unless most of its samples show one."""
-        overload, lasting = self.options.settings.overload, {}
-        for n in self.sampled.nodes:
-            seen = [loads[n] for loads in self.sampled_loads]
-            mean, spike = statistics.fmean(seen), statistics.median_low(seen) <= overload
-            lasting[n] = min(mean, overload) if spike else mean
-        return lasting
+    def load(self) -> ByNode:
+        """Each node's load. It rises with the last minute's, and falls with the slow mean.
 
-    @property
-    def recent_load(self) -> ByNode:
-        """Each node's lower load of the last two samples, which shows a rise but not a burst."""
-        return {n: min(loads[n] for loads in self.sampled_loads[-2:]) for n in self.sampled.nodes}
+        A memory or a guess may keep guests off a node, but is no reason to move any away.
+        """
+        quick, slow = self._loads(self.tracker.usage), self._loads(self.tracker.slow_usage)
+        expected = {n: max(quick[n], slow[n]) for n in quick}
+        for uuid, claim in self._claims.items():
+            used = self.instances[uuid].cpu_demand if uuid in self.instances else 0
+            for n, share in self.spread(claim.nodes).items():
+                expected[n] += share * max(0, claim.cpus - used) / self.sampled.nodes[n].capacity
+        return {n: max(quick[n], min(expected[n], self.options.settings.overload)) for n in quick}
 
     @property
     def overloaded(self) -> list[int]:
-        """The nodes that are lastingly overloaded."""
-        return [n for n, load in self.lasting_load.items() if load > self.options.settings.overload]
+        """The nodes that are overloaded."""
+        return [n for n, load in self.load.items() if load > self.options.settings.overload]
 
     @property
     def is_settled(self) -> bool:
@@ -94,10 +105,10 @@ class Account:
 
     @functools.cached_property
     def claimed_mib(self) -> Mapping[str, ByNode]:
-        """For each guest that has a claim, a move or a lease, the RAM that it has yet to bring."""
+        """For each guest that is booting or moving, the RAM that it has yet to bring."""
         claimed = {}
         for uuid, record in self._present.items():
-            where = record.lease or self._claims.get(uuid)
+            where = (record.lease if record.state in _BOOTS else None) or self._claims.get(uuid)
             if nodes := record.move.memory_nodes if record.move else where and where.nodes:
                 claimed[uuid] = self.missing_mib(record, nodes)
         return claimed
@@ -118,7 +129,7 @@ class Account:
     @functools.cached_property
     def nodes(self) -> Mapping[int, NodeState]:
         """The nodes as a guest that came now would find them."""
-        loads, free_mib = self._expected_load(), self.unclaimed_mib()
+        loads, free_mib = self.load, self.unclaimed_mib()
         return {
             n: dataclasses.replace(node, load=loads[n], free_mib=max(0, free_mib[n]))
             for n, node in self.sampled.nodes.items()
@@ -156,17 +167,14 @@ class Account:
         if not self.options.plans_homes:
             return self.measured
         return dataclasses.replace(
-            self.measured, instances=tuple(map(self._at_home, self.instances.values()))
+            self.measured, instances=tuple(map(self.at_home, self.instances.values()))
         )
 
-    def _at_home(self, instance: Instance) -> Instance:
+    def at_home(self, instance: Instance) -> Instance:
+        """Return a guest as it is charged to the nodes."""
         if not instance.kind.movable:
             return instance
-        return instance.but(
-            run_share=self._placement[instance.uuid],
-            cpu_demand=instance.cpu_demand if instance.cpu_demand >= IDLE_CPUS else 0,
-            confined_to=(),
-        )
+        return instance.but(run_share=self._placement[instance.uuid], confined_to=())
 
     @functools.cached_property
     def _present(self) -> Mapping[str, Record]:
@@ -174,7 +182,7 @@ class Account:
         return {
             uuid: record
             for uuid, record in self.records.items()
-            if uuid in self.instances or record.state in (State.STARTING, State.BOOTING)
+            if uuid in self.instances or record.state in _BOOTS
         }
 
     @functools.cached_property
@@ -193,11 +201,6 @@ class Account:
             if instance.kind.movable
         }
 
-    @functools.cached_property
-    def sampled_loads(self) -> list[ByNode]:
-        """The nodes' loads in each sample, oldest first."""
-        return [self._loads(r.usage) for r in self.tracker.readings or (self.tracker.latest,)]
-
     def _loads(self, usage: Usage) -> dict[int, float]:
         """Return the loads that an earlier usage would give with the guests as they are now."""
         nodes = self.sampled.nodes
@@ -207,17 +210,3 @@ class Account:
             for n, share in placement.items():
                 cpus[n] += share * demand
         return {n: round(cpus[n] / at.capacity, 6) if at.cpus else 0 for n, at in nodes.items()}
-
-    def _expected_load(self) -> ByNode:
-        """A guess may keep guests off a node, but is no reason to move any away."""
-        loads = dict(self.lasting_load)
-        # A relieved node is not filled again in a lull. Only another's overload may use that room.
-        for n, (_, usage) in self.tracker.peaks.items() if not self.overloaded else ():
-            if n in loads:
-                loads[n] = max(loads[n], self._loads(usage)[n])
-        for uuid, claim in self._claims.items():
-            used = self.instances[uuid].cpu_demand if uuid in self.instances else 0
-            for n, share in self.spread(claim.nodes).items():
-                loads[n] += share * max(0, claim.cpus - used) / self.sampled.nodes[n].capacity
-        overload = self.options.settings.overload
-        return {n: max(load, min(loads[n], overload)) for n, load in self.lasting_load.items()}

@@ -5,11 +5,10 @@ import dataclasses
 from collections.abc import Collection, Mapping
 
 from vnuioa_agent.decide.account import Account
-from vnuioa_agent.decide.budget import allows_short_lease, would_displace_io
+from vnuioa_agent.decide.budget import allows_short_lease, gain_of
 from vnuioa_agent.decide.draft import decision_for
 from vnuioa_agent.decide.tracker import home_of
 from vnuioa_agent.model.fit import Nodes
-from vnuioa_agent.model.flavor import Workload
 from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.plan import Decision
 from vnuioa_agent.model.record import HomeClaim, Lease, Record, State
@@ -43,12 +42,8 @@ def place(
     last_home, at_home = _last_home(account, instance), account.for_policy()
 
     def may_lease(there: Nodes) -> bool:
-        gives_way = instance.workload is not Workload.IO and would_displace_io(
-            account, instance, there
-        )
-        return pins_its_ram or (
-            allows_short_lease(account, there, instance.vcpus) and not gives_way
-        )
+        lease = _lease(account, instance, there)
+        return pins_its_ram or allows_short_lease(account, account.record(instance), lease)
 
     def choose(cache_mib: Mapping[int, float]) -> Decision:
         free = {
@@ -71,16 +66,19 @@ def place(
     return choose({})
 
 
-def starting(record: Record, decision: Decision, now: float) -> Record:
+def starting(account: Account, decision: Decision) -> Record:
     """Return the record of a guest that is to start as decided."""
     instance, nodes = decision.instance, decision.outcome.cpu_nodes
-    until = None if instance.kind is Kind.PASSTHROUGH else now + BOOT_S
-    return record.without_move(decision.reason).but(
-        name=instance.name,
-        state=State.STARTING,
-        lease=Lease(nodes, instance.vcpus, Trigger.BOOT, now, until),
-        claim=HomeClaim(nodes, now + BOOT_S, instance.cpu_demand, instance.memory_mib),
-        window=None,
+    return (
+        account.record(instance)
+        .without_move(decision.reason)
+        .but(
+            name=instance.name,
+            state=State.STARTING,
+            lease=_lease(account, instance, nodes),
+            claim=HomeClaim(nodes, account.now + BOOT_S, instance.cpu_demand, instance.memory_mib),
+            window=None,
+        )
     )
 
 
@@ -97,6 +95,12 @@ def has_booted(account: Account, record: Record) -> bool:
     if instance.kind is Kind.PASSTHROUGH:  # It may begin late, and has no second chance.
         return account.now >= since + BOOT_S and not growing
     return len(sizes) > 1 and not growing
+
+
+def _lease(account: Account, instance: Instance, nodes: Nodes) -> Lease:
+    until = None if instance.kind is Kind.PASSTHROUGH else account.now + BOOT_S
+    gain, _ = gain_of(account, instance, nodes)
+    return Lease(nodes, instance.vcpus, Trigger.BOOT, account.now, until, round(gain, 2))
 
 
 def _last_home(account: Account, instance: Instance) -> Nodes:

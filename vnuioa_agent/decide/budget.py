@@ -1,116 +1,201 @@
-"""The budget of leases: no more confined threads on a node or a cache than it has cores."""
+"""What a lease is worth, and whether there is room for it: cores, RAM and its guest's allowance."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from vnuioa_agent.decide.account import Account
-from vnuioa_agent.model.affinity import ByNode, shares
+from vnuioa_agent.decide.harm import ALLOWANCE_S, HOST
+from vnuioa_agent.model.affinity import ByNode, locality, shares
 from vnuioa_agent.model.fit import Nodes
-from vnuioa_agent.model.plan import History, is_io_intensive
+from vnuioa_agent.model.idlist import name_nodes
 from vnuioa_agent.model.record import Lease, Record, State
 from vnuioa_agent.model.room import EPSILON
 from vnuioa_agent.model.snapshot import Instance
-from vnuioa_agent.policies.affinity.rules import io_priority
+from vnuioa_agent.policies import worth
+
+# The standard deviations of their count of runnable threads for which leases are left CPUs.
+_BRIEF_SPREADS = 1.5
+# One bad second would use up the allowance of a guest whose peak is this many times its demand.
+_SPIKY = 7
+
+
+class _Need(NamedTuple):
+    """The CPUs in steady use, and those beyond them in bursts of seconds, and of less.
+
+    Guests seldom peak together, so their bursts add up as independent ones do, by their squares.
+    `together` is their plain sum.
+    """
+
+    steady: float = 0
+    burst: float = 0
+    brief: float = 0
+    together: float = 0
+    threads: float = 0
+
+    def plus(self, other: "_Need", share: float) -> "_Need":
+        return _Need(
+            self.steady + share * other.steady,
+            math.hypot(self.burst, share * other.burst),
+            math.hypot(self.brief, math.sqrt(share) * other.brief),
+            self.together + share * other.together,
+            self.threads + share * other.threads,
+        )
+
+    def at_most(self, bursts: float) -> float:
+        return min(self.threads, self.steady + bursts) - EPSILON
 
 
 def threads_of(instance: Instance) -> int:
-    """Return what a lease for a guest takes of the budget."""
+    """Return the most CPUs that a guest could keep busy."""
     return instance.vcpus + instance.io_threads
 
 
-class Budget:
-    """The cores that are left on each node, and in each cache.
+def peak_of(account: Account, uuid: str, threads: int) -> float:
+    """Return the cores that a guest needs: its measured peak, or until then one for each thread."""
+    return min(threads, account.tracker.peaks[uuid]) if account.knows(uuid) else threads
 
-    A lease on several takes of each by its size. One on caches takes of their node too.
+
+def gain_of(account: Account, instance: Instance, nodes: Nodes) -> tuple[float, bool]:
+    """Return the closeness that a lease at home gains, and whether that is to the NIC as well.
+
+    A lease hides where its guest would run, so the gain is over running anywhere.
+    """
+    snapshot = account.sampled
+    home, anywhere = account.spread(nodes), account.spread(tuple(snapshot.nodes))
+    devices = instance.device_share if instance.uuid in account.tracker.io_intensive else {}
+    held, free = (locality(snapshot.latency, run, home, devices, 0) for run in (home, anywhere))
+    return held.a_m - free.a_m, (held.a_n or 0) > (free.a_n or 0) + EPSILON
+
+
+def rank(account: Account, uuid: str, lease: Lease) -> tuple[bool, float]:
+    """Return whether a lease is required, and its worth for each core that it takes.
+
+    Leases are granted from the highest rank down, and give way from the lowest up.
+    """
+    if not (instance := account.instances.get(uuid)):
+        return lease.until is None, lease.gain
+    for_its_nic = (
+        uuid in account.tracker.io_intensive and gain_of(account, instance, lease.nodes)[1]
+    )
+    # While a node is reserved, any other lease keeps new pages off it.
+    relief = instance.cpu_demand * bool(
+        account.reserved and account.reserved.isdisjoint(lease.nodes)
+    )
+    value = worth.benefit(instance, lease.gain, for_its_nic) + relief
+    return instance.required, value / max(peak_of(account, uuid, lease.threads), EPSILON)
+
+
+def why_unfit(account: Account, record: Record) -> str | None:
+    """Return why what leases have cost a guest rules one out for now, if it does."""
+    if record.gave_way_at and account.now < record.gave_way_at + account.options.interval_s / 2:
+        return f"its last has only just given way, since {record.reason}"
+    if account.repaid_at.get(record.uuid, 0) > account.now + ALLOWANCE_S:
+        return "its waits under leases have used up its allowance"
+    return None
+
+
+class Budget:
+    """The cores and the RAM that are left on each node, and the cores in each cache.
+
+    The margin for bursts grows, up to threefold, with what leases have lately cost the host.
+    A lease on several nodes takes of each by its size. One on caches takes a core of theirs for
+    each thread, and of their node like any other.
     """
 
-    def __init__(self, account: Account, holders: Iterable[Record]) -> None:
-        snapshot = account.sampled
-        self._cores = {n: node.cores for n, node in snapshot.nodes.items()}
-        self._cache_cores = {cpu: cache.cores for cpu, cache in snapshot.caches.items()}
-        self.left: dict[int, float] = dict(self._cores)
-        self.left_in_cache: dict[int, float] = dict(self._cache_cores)
-        for instance in account.instances.values():
+    def __init__(self, account: Account, holders: Iterable[Record] = ()) -> None:
+        self._account, snapshot = account, account.sampled
+        self._used = dict.fromkeys(snapshot.nodes, _Need())
+        self._margin = 1 + max(0, account.repaid_at.get(HOST, 0) - account.now) / ALLOWANCE_S
+        self.left_in_cache = {first: float(cache.cores) for first, cache in snapshot.caches.items()}
+        self._free_mib = account.unclaimed_mib()
+        self._host_cpus = dict(account.tracker.latest.usage.other)
+        for uuid, instance in account.instances.items():
             for n, vcpus in instance.bound_vcpus.items():
-                self.left[n] -= vcpus
+                need, share = self._need(uuid, instance.vcpus), vcpus / instance.vcpus
+                self._used[n] = self._used[n].plus(need, share)
+                self._host_cpus[n] = max(0, self._host_cpus[n] - share * (need.steady + need.burst))
         for record in holders:
             if record.lease:
-                self.take(record.lease)
+                self.take(record, record.lease)
 
-    def fits(self, nodes: Nodes, threads: int, caches: Iterable[int] = ()) -> bool:
-        """Return whether the nodes, and any caches, have the cores for so many more threads."""
+    @property
+    def left(self) -> dict[int, float]:
+        """The cores that are left on each node."""
+        nodes = self._account.sampled.nodes
+        return {n: nodes[n].cores - used.steady - used.burst for n, used in self._used.items()}
+
+    def why_no_cores(self, record: Record, lease: Lease) -> str | None:
+        """Return why a lease does not fit, if it does not.
+
+        The host's own threads may make way, so they keep only a new lease out. The watch finds out
+        about one that is held.
+        """
+        is_new = not (record.lease and record.lease.nodes == lease.nodes)
+        for n, share in self._account.spread(lease.nodes).items():
+            need = self._need(record.uuid, lease.threads)
+            used = self._used[n].plus(need, share)
+            spiky = peak_of(self._account, record.uuid, lease.threads) > _SPIKY * need.steady
+            bursts = used.together if spiky else used.burst
+            node = self._account.sampled.nodes[n]
+            if (
+                used.at_most(self._margin * bursts) + is_new * self._host_cpus[n] > node.cores
+                or used.at_most(self._margin * used.brief) > node.cpus
+            ):
+                return f"no cores are left for leases on {name_nodes(lease.nodes)}"
+        return None
+
+    def why_no_ram(self, record: Record, lease: Lease) -> str | None:
+        """Return why the RAM that a guest has yet to touch does not fit, if it does not."""
+        claimed = self._account.claimed_mib.get(record.uuid, {})
+        for n, mib in self._account.missing_mib(record, lease.nodes).items():
+            if mib > max(0, self._free_mib[n] + claimed.get(n, 0)):
+                return f"the rest of its RAM would not fit on {name_nodes(lease.nodes)}"
+        return None
+
+    def fits_in(self, caches: Iterable[int], threads: int) -> bool:
+        """Return whether some caches have the cores for so many more threads."""
+        left = self.left_in_cache
         return all(
-            cost <= left[part] + EPSILON
-            for left, costs in self._costs(nodes, caches, threads)
-            for part, cost in costs.items()
+            share * threads <= left[at] + EPSILON for at, share in self._by_size(caches).items()
         )
 
-    def take(self, lease: Lease) -> None:
+    def take(self, record: Record, lease: Lease) -> None:
         """Count a lease."""
-        for left, costs in self._costs(lease.nodes, lease.caches, lease.threads):
-            for part, cost in costs.items():
-                left[part] -= cost
+        for n, share in self._account.spread(lease.nodes).items():
+            self._used[n] = self._used[n].plus(self._need(record.uuid, lease.threads), share)
+        if record.uuid not in self._account.claimed_mib:
+            for n, mib in self._account.missing_mib(record, lease.nodes).items():
+                self._free_mib[n] -= mib
+        self.take_in(lease.caches, lease.threads)
 
-    def _costs(
-        self, nodes: Nodes, caches: Iterable[int], threads: int
-    ) -> Iterator[tuple[dict[int, float], ByNode]]:
-        for left, cores, parts in (
-            (self.left, self._cores, nodes),
-            (self.left_in_cache, self._cache_cores, caches),
-        ):
-            if sizes := {part: cores.get(part, 0) for part in parts}:
-                yield left, {part: share * threads for part, share in shares(sizes).items()}
+    def take_in(self, caches: Iterable[int], threads: int) -> None:
+        """Count so many threads in some caches."""
+        for first, share in self._by_size(caches).items():
+            self.left_in_cache[first] -= share * threads
+
+    def _need(self, uuid: str, threads: int) -> _Need:
+        """No sample shows brief bursts, but each thread is either runnable or not."""
+        account = self._account
+        peak = peak_of(account, uuid, threads)
+        steady = min(peak, account.instances[uuid].cpu_demand) if account.knows(uuid) else peak
+        brief = _BRIEF_SPREADS * math.sqrt(steady * (1 - steady / threads))
+        return _Need(steady, peak - steady, brief, peak - steady, threads)
+
+    def _by_size(self, caches: Iterable[int]) -> ByNode:
+        known = self._account.sampled.caches
+        return shares({first: known[first].cores for first in caches if first in known})
 
 
-def allows_short_lease(account: Account, nodes: Nodes, threads: int) -> bool:
-    """Return whether a boot or a copy may have a lease. Earned leases give way to it.
+def allows_short_lease(account: Account, record: Record, lease: Lease) -> bool:
+    """Return whether a boot or a copy may have a lease. The next allotment makes room for it.
 
     One that is alone on its nodes may exceed the budget, so that a wide guest can still move.
     """
-    short = _short_leases(account)
-    alone = not any(record.lease and set(record.lease.nodes) & set(nodes) for record in short)
-    return alone or Budget(account, short).fits(nodes, threads)
-
-
-def would_displace_io(account: Account, instance: Instance, nodes: Nodes, over: float = 0) -> bool:
-    """Return whether a short lease needs the cores of I/O guests that rank above some figure."""
-    ranks = (
-        (record, rank(account, account.instances.get(record.uuid))) for record in _earned(account)
-    )
-    better = [
-        record
-        for record, (does_io, worth) in ranks
-        if does_io and worth > over and record.uuid != instance.uuid
+    short = [
+        other
+        for other in account.records.values()
+        if other.lease and other.state is not State.LEASED and other.uuid != record.uuid
+        if set(other.lease.nodes) & set(lease.nodes)
     ]
-    short, threads = _short_leases(account), threads_of(instance)
-    fits_without_them = Budget(account, short).fits(nodes, threads)
-    return fits_without_them and not Budget(account, [*short, *better]).fits(nodes, threads)
-
-
-def displaced(account: Account) -> list[Record]:
-    """Return the earned leases for which the short ones leave no room, those that gain least."""
-    budget, found, earned = Budget(account, _short_leases(account)), [], _earned(account)
-    earned.sort(key=lambda record: rank(account, account.instances.get(record.uuid)), reverse=True)
-    for record in earned:
-        assert record.lease is not None
-        if budget.fits(record.lease.nodes, record.lease.threads):
-            budget.take(record.lease)
-        else:
-            found.append(record)
-    return found
-
-
-def rank(account: Account, instance: Instance | None) -> tuple[bool, float]:
-    """Return whether a guest does I/O, and how much it makes of each core that it is leased."""
-    if instance is None:
-        return False, 0
-    io_intensive = is_io_intensive(instance, History(), account.options.settings)
-    return io_intensive, io_priority(instance) * instance.cpu_demand / threads_of(instance)
-
-
-def _earned(account: Account) -> list[Record]:
-    return [record for record in account.records.values() if record.state is State.LEASED]
-
-
-def _short_leases(account: Account) -> list[Record]:
-    short = (State.STARTING, State.BOOTING, State.COPYING)
-    return [record for record in account.records.values() if record.state in short]
+    return not (short and Budget(account, short).why_no_cores(record.but(lease=lease), lease))

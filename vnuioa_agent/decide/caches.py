@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from vnuioa_agent.decide.account import Account
-from vnuioa_agent.decide.budget import Budget, threads_of
+from vnuioa_agent.decide.budget import Budget, threads_of, why_unfit
 from vnuioa_agent.model.flavor import CacheUse
 from vnuioa_agent.model.idlist import name_nodes
 from vnuioa_agent.model.record import Lease, Record
@@ -22,12 +22,35 @@ def wants_one(account: Account, instance: Instance) -> bool:
     return bool(account.sampled.caches) and (by_option or instance.cache_use is CacheUse.ONE)
 
 
-def why_none(account: Account, instance: Instance) -> str | None:
+def share(account: Account, budget: Budget, homes: Mapping[str, Lease]) -> dict[str, Caches | str]:
+    """Return, for each guest with one of these leases that wants caches, which, or why none.
+
+    Flavors that ask go first, then guests that have some, and then the busiest for their size.
+    """
+    wanting = [account.instances[u] for u in homes if wants_one(account, account.instances[u])]
+    found: dict[str, Caches | str] = {
+        i.uuid: why for i in wanting if (why := _why_none(account, i))
+    }
+    records = {i.uuid: account.record(i) for i in wanting if i.uuid not in found}
+
+    def rank(instance: Instance) -> tuple[bool, bool, float]:
+        held, asks = records[instance.uuid].lease, instance.cache_use is CacheUse.ONE
+        return asks, bool(held and held.caches), instance.cpu_demand / threads_of(instance)
+
+    chooser = _Chooser(account, budget, records.values())
+    for instance in sorted(map(account.instances.__getitem__, records), key=rank, reverse=True):
+        found[instance.uuid] = chooser.choose(instance)
+    return found
+
+
+def _why_none(account: Account, instance: Instance) -> str | None:
     """Return why such a guest can have no cache, however many cores are left."""
     if instance.cache_balanced:
         return "the kernel's cache-aware scheduling has that job"
     if not account.options.plans_homes:
         return "the policy places threads itself"
+    if reason := why_unfit(account, account.record(instance)):
+        return reason
     # The kernel would draw its pages to the one node.
     if len(account.homes[instance.uuid]) != 1:
         return "its home has several nodes"
@@ -44,7 +67,7 @@ def fewest(caches: Mapping[int, CacheState], node: int, threads: int) -> list[Ca
     return []
 
 
-class Chooser:
+class _Chooser:
     """Gives out caches one guest at a time. Each that has some keeps them while they fit."""
 
     def __init__(self, account: Account, budget: Budget, wanting: Iterable[Record]) -> None:
@@ -74,13 +97,12 @@ class Chooser:
             return f"it needs all the caches that it may use on {name_nodes(home)}"
         if not (runs := list(filter(may_use, fitting))):
             return f"no cache on {name_nodes(home)} has the cores left"
-        if held and held.caches in runs:
-            return held.caches
-        return min(runs, key=lambda run: self._rank(run, instance))
-
-    def give(self, uuid: str, lease: Lease) -> None:
-        """Count the caches that a guest has been given."""
-        self._count(uuid, lease.caches, threads=0)
+        chosen = min(
+            runs, key=lambda run: (not held or run != held.caches, self._rank(run, instance))
+        )
+        self._count(uuid, chosen, threads=0)
+        self._budget.take_in(chosen, threads)
+        return chosen
 
     def _runs(self, node: int, threads: int) -> tuple[list[Caches], list[Caches]]:
         """Return the shortest runs, and those with the cores left. One that is full stays so."""
@@ -88,7 +110,7 @@ class Chooser:
             shortest = fewest(self._caches, node, threads)
             self._known_runs[node, threads] = shortest, list(shortest)
         shortest, fitting = self._known_runs[node, threads]
-        fitting[:] = (run for run in fitting if self._budget.fits((), threads, run))
+        fitting[:] = (run for run in fitting if self._budget.fits_in(run, threads))
         return shortest, fitting
 
     def _rank(self, run: Caches, instance: Instance) -> tuple[bool, bool, float, float]:
@@ -127,4 +149,4 @@ def _would_give_way(account: Account, record: Record) -> bool:
     """A lease that is only for the option's sake ranks below one that a flavor asks for."""
     instance, lease = account.instances.get(record.uuid), record.lease
     asked = instance is not None and instance.cache_use is CacheUse.ONE
-    return bool(lease and lease.caches and not lease.gain and not asked)
+    return bool(lease and lease.caches and not asked)

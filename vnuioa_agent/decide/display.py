@@ -47,7 +47,7 @@ def guest_states(
 def node_states(decided: Decided, records: Mapping[str, Record]) -> dict[int, dict[str, Any]]:
     """Return each node's budget for leases, and what its bound guests lack."""
     account = decided.account
-    whole, left = Budget(account, ()).left, Budget(account, records.values()).left
+    whole, left = Budget(account).left, Budget(account, records.values()).left
     return {
         n: {
             "lease_budget": round(max(0, whole[n]), 2),
@@ -61,7 +61,7 @@ def node_states(decided: Decided, records: Mapping[str, Record]) -> dict[int, di
 
 def _why_no_lease(decided: Decided, uuid: str) -> str | None:
     if uuid in decided.allotment.granted:
-        return f"it has earned one, with which it {decided.allotment.granted[uuid][1]}"
+        return f"with one, it {decided.allotment.granted[uuid][1]}"
     return decided.allotment.refused.get(uuid)
 
 
@@ -88,16 +88,12 @@ def _measured(decided: Decided, planned: Decision) -> Decision:
     )
     weight, reason = settings.nic_weight(planned.io_intensive), planned.reason
     stay = project(snapshot, instance, weight)
-    if outcome.action is not Action.STAY:
-        reason += f", but {decided.waiting[uuid]}" if uuid in decided.waiting else ""
-    elif planned.before.a_m - stay.locality.a_m < settings.min_gain:
-        outcome = stay
-    elif uuid in decided.allotment.granted:
-        lease, reason = decided.allotment.granted[uuid]
-        outcome = project(snapshot, instance, weight, Action.MOVE, lease.nodes)
-    else:
-        outcome = stay
-        if refused := decided.allotment.refused.get(uuid):
+    if outcome.action is Action.STAY:
+        outcome, strays = stay, planned.before.a_m - stay.locality.a_m >= settings.min_gain
+        if strays and uuid in decided.allotment.granted:
+            lease, reason = decided.allotment.granted[uuid]
+            outcome = project(snapshot, instance, weight, Action.MOVE, lease.nodes)
+        elif strays and (refused := decided.allotment.refused.get(uuid)):
             reason = f"it runs away from its memory, but has no lease, as {refused}"
     return dataclasses.replace(
         planned, instance=instance, before=stay.locality, outcome=outcome, reason=reason

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from vnuioa_agent.decide.account import Account
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.move import Trigger
-from vnuioa_agent.model.plan import Action, Decision, History, is_io_intensive, project
+from vnuioa_agent.model.plan import Action, Decision, project
 from vnuioa_agent.model.record import Record
 from vnuioa_agent.model.snapshot import Instance, Kind
 
@@ -45,7 +45,7 @@ class Draft:
         if self._changed:
             old, self._changed = self.account, False
             records = {**old.records, **{uuid: c.after for uuid, c in self.changes.items()}}
-            self.account = Account(old.tracker, records, old.options, old.now, old.promised_mib)
+            self.account = old.with_records(records)
         return self.account
 
 
@@ -64,7 +64,7 @@ def decision_for(
 ) -> Decision:
     """Describe a move to these nodes or, given none for its vCPUs, a release."""
     snapshot, settings = account.sampled, account.options.settings
-    io_intensive = is_io_intensive(instance, History(), settings)
+    io_intensive = instance.uuid in account.tracker.io_intensive
     weight = settings.nic_weight(io_intensive)
     after = project(
         snapshot, instance, weight, Action.MOVE if cpus else Action.RELEASE, cpus, memory

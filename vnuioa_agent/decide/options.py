@@ -14,10 +14,7 @@ class Options:
     policy: Policy
     interval_s: float
     samples: int
-    settle_samples: int
     cooldown_s: float
-    overload_memory_s: float
-    moves_per_cycle: int
     copy_mib_per_s: float
     calls_per_s: float
     rollback_window_s: float
@@ -25,6 +22,11 @@ class Options:
     starved_wait: float
     demand_per_vcpu: float
     cache_leases: bool = False
+
+    @property
+    def smoothing_s(self) -> float:
+        """The time that the smoothed samples cover."""
+        return self.samples * self.interval_s
 
     @property
     def plans_homes(self) -> bool:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from vnuioa_agent.decide import budget, leases
+from vnuioa_agent.decide import budget
 from vnuioa_agent.decide.account import Account
 from vnuioa_agent.model.move import MoveResult, Status, Trigger
 from vnuioa_agent.model.record import HomeClaim, Lease, Move, Record, State
@@ -14,14 +14,12 @@ _DONE_WITHIN = 0.05
 _REVERTED_ABOVE = 0.5
 # How long the kernel's balancer may take to bring the pages in use, and to count them as there.
 _BALANCING_LAG_S = 120
-# Few boots or copies take longer.
-_SHORT_LEASE_S = 600
 
 
 def place_in_queue(move: Move) -> tuple[bool, bool, float, float, int]:
     """Return what orders the queue. Bound guests' memory comes before any other urgent move."""
-    worth = math.inf if move.worth is None else move.worth
-    return move.trigger is not Trigger.SHORTFALL, move.unpaced, -worth, move.queued_at, move.turn
+    urgency = math.inf if move.urgency is None else move.urgency
+    return move.trigger is not Trigger.SHORTFALL, move.unpaced, -urgency, move.queued_at, move.turn
 
 
 def judge(
@@ -54,67 +52,41 @@ def judge(
     return status, cause or f"{stray_mib:.0f} MiB would not move"
 
 
-def start_copy(account: Account, record: Record) -> Record | None:
-    """Return a queued guest's record as its copy begins, unless it has to wait for a lease.
-
-    A copy that bound guests need does not wait: it is made with no lease.
-    """
-    move, lease = record.move, None
+def start_copy(account: Account, record: Record) -> Record:
+    """Return a queued guest's record as its copy begins. If it may have no lease, it has none."""
+    move, instance = record.move, account.instances[record.uuid]
     assert move is not None
-    cycles = move.turn // account.options.moves_per_cycle
-    if cycles and account.now < move.queued_at + cycles * account.options.interval_s:
-        return None
-    threads = budget.threads_of(account.instances[record.uuid])
-    delayed = account.now < record.lease_delay_ends()
-    if not delayed and budget.allows_short_lease(account, move.cpu_nodes, threads):
-        lease = Lease(move.cpu_nodes, threads, move.trigger, account.now)
-    elif move.trigger is not Trigger.SHORTFALL:
-        return None
-    return record.but(state=State.COPYING, lease=lease, reason=move.reason)
+    gain, _ = budget.gain_of(account, instance, move.cpu_nodes)
+    lease = Lease(move.cpu_nodes, budget.threads_of(instance), move.trigger, account.now, gain=gain)
+    barred = budget.why_unfit(account, record) or budget.Budget(account).why_no_ram(record, lease)
+    allowed = not barred and budget.allows_short_lease(account, record, lease)
+    return record.but(state=State.COPYING, lease=lease if allowed else None, reason=move.reason)
 
 
 def after_move(account: Account, record: Record, result: MoveResult) -> Record:
-    """Return a guest's record once its move has ended. It keeps only a lease that it has earned."""
+    """Return a guest's record once its move has ended. The next allotment judges its lease."""
     move, window, now = record.move, record.window, account.now
     assert move is not None
-    record = record.after_move(result.status, now).but(move=None, window=None)
-    kept = None
-    if result.status in (Status.DONE, Status.PARTIAL):
+    arrived = result.status in (Status.DONE, Status.PARTIAL)
+    # Bringing stray pages home counts as a move, but as one whose cooldown is over.
+    gathered = arrived and move.trigger is Trigger.PLAN and not window
+    record = record.after_move(result.status, now - gathered * account.options.cooldown_s)
+    record = record.but(move=None, window=None)
+    if arrived:
         claim = HomeClaim(move.cpu_nodes, now + _BALANCING_LAG_S * account.sampled.numa_balancing)
-        window = window and dataclasses.replace(
-            window, until=now + account.options.rollback_window_s
-        )
-        record = record.but(claim=claim, window=window)
-        if record.state is State.COPYING:
-            kept = leases.kept_after_copy(account, record, result.decision.io_intensive)
-    return kept or record.released(result.detail or "its move has ended")
+        until = now + account.options.rollback_window_s
+        record = record.but(claim=claim, window=window and dataclasses.replace(window, until=until))
+        if record.lease and record.state is State.COPYING and account.options.plans_homes:
+            return record.but(state=State.LEASED)
+    return record.released(result.detail or "its move has ended")
 
 
-def after_starving(record: Record, reason: str, now: float) -> Record:
-    """Return the record of a guest that is released because it waits, and may not be leased soon.
+def after_giving_way(record: Record, now: float) -> Record:
+    """Return the record of a guest whose lease is widened. A copy goes on without it.
 
-    Its pages will follow its threads meanwhile. If it had earned its lease, its home stays where it
+    Pages will follow its threads meanwhile. If it was at home, its home stays where it
     was, so that its next lease draws them back.
     """
-    after = record.with_lease_delayed(now)
     if record.state is State.LEASED and record.lease:
-        until = after.lease_delay_ends() + _BALANCING_LAG_S
-        after = after.but(claim=HomeClaim(record.lease.nodes, until))
-    # Bound guests still need their memory, so such a copy goes on with no lease.
-    goes_on = record.move and record.move.trigger is Trigger.SHORTFALL
-    return after if goes_on else after.without_move(reason)
-
-
-def after_displacement(record: Record, now: float) -> Record:
-    """Return the record of a guest whose earned lease gives way to a short one. Its home stays."""
-    assert record.lease is not None
-    claim = HomeClaim(record.lease.nodes, now + _SHORT_LEASE_S)
-    return record.but(claim=claim).released("a guest that is starting or moving needs the cores")
-
-
-def after_failed_swap(partner: Record, failed: str) -> Record:
-    """Call off the rest of a swap. A guest that has moved already may be moved again at once."""
-    if partner.move:
-        called_off = failed in partner.move.partners and partner.state is State.QUEUED
-        return partner.without_move("its swap was called off") if called_off else partner
-    return partner.but(moved_at=partner.moved_at[:-1]) if partner.window else partner
+        record = record.but(claim=HomeClaim(record.lease.nodes, now + _BALANCING_LAG_S))
+    return record.but(gave_way_at=now)

@@ -94,16 +94,15 @@ def _best_move(account: Account, instance: Instance, reason: str) -> Decision | 
     sets = fit.cpu_sets(others, account.sampled.latency, instance.vcpus)
     for cpu_nodes in [*sets, tuple(n for n in others if others[n].cpus)]:
         if memory_nodes := tuple(n for n in cpu_nodes if nodes[n].memory_mib):
-            decision = decision_for(account, instance, reason, cpu_nodes, memory_nodes)
+            decision = decision_for(
+                account, account.at_home(instance), reason, cpu_nodes, memory_nodes
+            )
             outcome = decision.outcome
             if all(
                 free_mib[n] - outcome.added_mib[n] >= settings.keep_free * nodes[n].memory_mib
                 for n in memory_nodes
             ):
-                # The account charges a guest to its home, wherever its threads are running.
-                old, new = account.spread(account.homes[instance.uuid]), account.spread(cpu_nodes)
-                added = {n: (new[n] - old.get(n, 0)) * instance.cpu_demand for n in new}
-                load = max(nodes[n].load + added[n] / nodes[n].capacity for n in new)
+                load = max(nodes[n].load + outcome.added_load.get(n, 0) for n in cpu_nodes)
                 rank = load > settings.fill_limit, len(cpu_nodes), -outcome.locality.score, load
                 found.append((rank, decision))
     return min(found, key=lambda ranked: ranked[0])[1] if found else None

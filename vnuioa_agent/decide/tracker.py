@@ -1,18 +1,23 @@
-"""The last minute of samples, from which the account is made."""
+"""The last minute of samples and a fading memory of earlier ones."""
 
 import dataclasses
 import functools
+import math
 import statistics
 from collections.abc import Mapping
 
+from vnuioa_agent.decide.options import Options
 from vnuioa_agent.model import fit
 from vnuioa_agent.model.affinity import ByNode, shares
 from vnuioa_agent.model.backports import Self
 from vnuioa_agent.model.fit import Nodes
+from vnuioa_agent.model.plan import History, is_io_intensive
 from vnuioa_agent.model.snapshot import Instance, Snapshot
 
 # A guest's home is the fewest nodes that hold this share of the memory that it uses.
 _HOME_SHARE = 0.75
+# Loads and peaks fade over this many times the smoothing.
+_MEMORY = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,28 +78,53 @@ class Tracker:
     """The last minute of samples. It is immutable, so any thread may read it.
 
     The first sample has no rates, so it is only `latest`, and not one of the `readings`.
-    `peaks` has, for each node that was overloaded, until when that counts and the usage then.
+    `slow_usage` is the mean over a longer time, and `peaks` has the most CPUs that each guest has
+    lately wanted. `free_waits` has the share of its time that each waits even with no lease.
     """
 
     latest: Reading
     readings: tuple[Reading, ...] = ()
-    peaks: Mapping[int, tuple[float, Usage]] = dataclasses.field(default_factory=dict)
+    slow_usage: Usage = Usage({}, {})
+    peaks: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    io_intensive: frozenset[str] = frozenset()
+    free_waits: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
-    def add(self, reading: Reading, samples: int) -> Self:
-        """Return the tracker with one more sample, and at most so many."""
-        peaks = {n: peak for n, peak in self.peaks.items() if peak[0] > reading.time}
-        return type(self)(reading, (*self.readings, reading)[-samples:], peaks)
+    def add(self, reading: Reading, options: Options, bursts: Mapping[str, float]) -> Self:
+        """Return the tracker with one more sample. `bursts` are demands that its means hide."""
+        added = type(self)(reading, (*self.readings, reading)[-options.samples :])
+        kept = math.exp((self.latest.time - reading.time) / (_MEMORY * options.smoothing_s))
+        # A mean of fewer samples than that is not worth remembering.
+        lasting, known = kept * (len(self.readings) == options.samples), added.readings[0].instances
+        slow, quick = self.slow_usage, added.usage
+        history, settings = History(io_intensive=self.io_intensive), options.settings
+        # Its cached figures are costly, so the new tracker is completed rather than copied.
+        vars(added).update(
+            slow_usage=Usage(
+                {
+                    u: _blend(slow.guests.get(u, c), c, lasting * (u in known))
+                    for u, c in quick.guests.items()
+                },
+                {n: _blend(slow.other.get(n, c), c, lasting) for n, c in quick.other.items()},
+            ),
+            peaks={
+                uuid: max(i.cpu_demand, bursts.get(uuid, 0), kept * self.peaks.get(uuid, 0))
+                for uuid, i in reading.instances.items()
+            },
+            free_waits={
+                uuid: kept * self.free_waits.get(uuid, 0)
+                if i.confined_to
+                else min(seen.cpu_wait or 0 for seen in added.history(uuid))
+                for uuid, i in reading.instances.items()
+            },
+            io_intensive=frozenset(
+                uuid for uuid, i in added.smoothed.items() if is_io_intensive(i, history, settings)
+            ),
+        )
+        return added
 
-    def with_peaks(self, nodes: list[int], until: float) -> Self:
-        """Return the tracker with the usage of these overloaded nodes remembered."""
-        if not nodes:
-            return self
-        peaks = {**self.peaks, **dict.fromkeys(nodes, (until, self.mean_usage))}
-        return dataclasses.replace(self, peaks=peaks)
-
-    def knows(self, uuid: str, samples: int) -> bool:
-        """Return whether a guest has been measured for long enough to be moved."""
-        return len(self.readings) >= samples and uuid in self.readings[0].instances
+    def lasting_demand(self, uuid: str) -> float:
+        """Return the demand that a guest has had both lately and for longer."""
+        return min(self.smoothed[uuid].cpu_demand, self.slow_usage.guests.get(uuid, math.inf))
 
     def history(self, uuid: str) -> list[Instance]:
         """Return a guest as each sample that has it saw it, oldest first."""
@@ -106,8 +136,13 @@ class Tracker:
         return {uuid: self._smoothed(i) for uuid, i in self.latest.instances.items()}
 
     @functools.cached_property
-    def mean_usage(self) -> Usage:
-        """The lasting usage."""
+    def demand(self) -> float:
+        """The lasting demand of all guests."""
+        return sum(instance.cpu_demand for instance in self.smoothed.values())
+
+    @functools.cached_property
+    def usage(self) -> Usage:
+        """The mean usage over the readings."""
         readings = self.readings or (self.latest,)
         others = [reading.usage.other for reading in readings]
         return Usage(
@@ -119,15 +154,16 @@ class Tracker:
         )
 
     def _smoothed(self, instance: Instance) -> Instance:
-        """I/O rates span many powers of ten, so a mean would make one burst last.
-
-        Traffic that has just begun counts at once. The plans that a move needs show that it lasts.
-        """
+        """I/O rates span many powers of ten, so a mean would make one burst last."""
         seen = self.history(instance.uuid) or [instance]
         return instance.but(
             cpu_demand=sum(guest.cpu_demand for guest in seen) / len(seen),
-            io_per_s=max(instance.io_per_s, statistics.median_low(g.io_per_s for g in seen)),
+            io_per_s=statistics.median_high(guest.io_per_s for guest in seen),
         )
+
+
+def _blend(old: float, new: float, kept: float) -> float:
+    return kept * old + (1 - kept) * new
 
 
 def home_of(snapshot: Snapshot, instance: Instance) -> Nodes:

@@ -101,11 +101,8 @@ class BootPlacer:
             decisions.append(decision := boots.place(account, instance, cpus, nic_nodes))
             if decision.outcome.action is not Action.MOVE:
                 return None
-            before = account.record(instance)
-            after, entry = (
-                boots.starting(before, decision, account.now),
-                Entry.of(decision, Trigger.BOOT),
-            )
+            before, after = account.record(instance), boots.starting(account, decision)
+            entry = Entry.of(decision, Trigger.BOOT)
             chosen = seen.limits.cpus_for(domain, decision.outcome.cpu_nodes)
             return Request(before, after, entry, lambda: chosen)
 

@@ -5,13 +5,13 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import math
 from collections.abc import Callable, Mapping
 
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.decide import step
-from vnuioa_agent.decide.account import Account
-from vnuioa_agent.decide.budget import Budget
 from vnuioa_agent.decide.draft import Change, decision_for
+from vnuioa_agent.decide.harm import HOST
 from vnuioa_agent.decide.tracker import Reading, Tracker
 from vnuioa_agent.enforce import reconcile
 from vnuioa_agent.enforce.boots import BootPlacer
@@ -82,15 +82,16 @@ class Controller:
         (began, records) = self._began
         reading, options = Reading(began, sample.snapshot), self.host.options
         earlier = self.host.seen and self.host.seen.tracker
-        tracker = earlier.add(reading, options.samples) if earlier else Tracker(reading)
+        bursts, self.host.bursts = self.host.bursts, {}
+        tracker = earlier.add(reading, options, bursts) if earlier else Tracker(reading)
         self.host.seen = seen = Seen(sample, tracker, trusted=guests_known)
         self.gate.update()
         if guests_known:
             reconcile.reconcile(self.leases, self.gate, seen, records, self._adopt_all)
             self._adopt_all = False
-        for uuid in list(self.lease_watch.waited_s):
-            if uuid not in sample.domains and uuid not in self.host.records.all:
-                del self.lease_watch.waited_s[uuid]
+        for kept in self.lease_watch.waited_s, self.host.repaid_at, self.copier.busy_until:
+            for uuid in set(kept) - sample.domains.keys() - {HOST, *self.host.records.all}:
+                del kept[uuid]
 
     def act(self, halted: str | None = None, replan: bool = False) -> step.Decided:
         """Decide, and make the changes. `halted` is a reason to take no lease and queue no move."""
@@ -102,14 +103,8 @@ class Controller:
         if not (halted or self.journal.writable()):
             halted = "the journal cannot be written"
         visible_mib = {} if halted else self._visible_mib(self.host.seen)
-        decided = step.decide(
-            self.host.account(),
-            self.kept_out(),
-            previous,
-            halted=halted,
-            visible_mib=visible_mib,
-        )
-        self.host.seen = dataclasses.replace(self.host.seen, tracker=decided.tracker)
+        account, held = self.host.account(), self.kept_out()
+        decided = step.decide(account, held, previous, halted=halted, visible_mib=visible_mib)
         # Those that give up a lease go first, as others may need the budget.
         for change in sorted(decided.changes, key=lambda change: bool(change.after.lease)):
             self.apply(change)
@@ -121,8 +116,8 @@ class Controller:
         """Make a change. If the record has changed meanwhile, the next cycle decides again."""
         before, after = change.before, change.after
         if not after.lease and after.state is not State.COPYING:
-            earned = before.state is State.LEASED
-            self.leases.replace(before, after, change.trigger if earned else None)
+            at_home = before.state is State.LEASED
+            self.leases.replace(before, after, change.trigger if at_home else None)
         elif after.lease and not after.lease.covers_the_same(before.lease):
             self._take(change)
         else:
@@ -131,7 +126,9 @@ class Controller:
     def kept_out(self) -> dict[str, str]:
         """Return the guests that the operator or the host keeps from us, with why."""
         unconfinable = self.host.seen.sample.unconfinable if self.host.seen else ()
+        busy = [uuid for uuid, end in list(self.copier.busy_until.items()) if end > self.host.now()]
         return {
+            **dict.fromkeys(busy, "libvirt is busy with it"),
             **dict.fromkeys(self.gate.switches.kept_out(), BY_OPERATOR),
             **dict.fromkeys(unconfinable, "it has no cgroup v2 cpuset"),
         }
@@ -203,25 +200,14 @@ class Controller:
         cpus = functools.partial(
             seen.limits.cpus_for, seen.sample.domains[record.uuid], lease.nodes, lease.caches
         )
-
-        def choose(account: Account) -> Request | None:
-            """A boot or a copy may have taken the budget since the decision."""
-            holders = (other for uuid, other in account.records.items() if uuid != record.uuid)
-            fits = Budget(account, holders).fits(lease.nodes, lease.threads, lease.caches)
-            return (
-                Request(change.before, record, Entry.of(decision, change.trigger), cpus)
-                if fits
-                else None
-            )
-
-        if not (attempt := self.leases.take(choose)):
+        request = Request(change.before, record, Entry.of(decision, change.trigger), cpus)
+        if not (attempt := self.leases.take(lambda account: request)):
             return
         status, detail = (
             (Status.SKIPPED, cause_of(attempt.error)) if attempt.error else (Status.DONE, "")
         )
         if attempt.error and not isinstance(attempt.error, Unavailable):
-            now = self.host.now()
-            self.host.records.update(record.uuid, record.name, lambda r: r.with_lease_delayed(now))
+            self.host.owe(record.uuid, math.inf)  # So that it is not tried in every cycle.
         self.journal.end(attempt.number, status, detail)
         result = MoveResult(decision, status, detail=detail, trigger=change.trigger)
         if change.trigger is Trigger.LEASE:

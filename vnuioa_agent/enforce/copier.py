@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 from vnuioa_agent.clock import Clock
-from vnuioa_agent.decide import outcomes
+from vnuioa_agent.decide import moves, outcomes
 from vnuioa_agent.decide.account import Account
 from vnuioa_agent.decide.draft import decision_for
 from vnuioa_agent.enforce.gate import Gate
@@ -44,7 +44,8 @@ class _Running:
 class Copier:
     """Any thread ends a copy, within one batch, by changing its guest's record.
 
-    Whatever goes wrong in a move ends only that move.
+    Whatever goes wrong in a move ends only that move. Plans pass over a guest that libvirt was
+    busy with, until its `busy_until`.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Copier:
     ) -> None:
         self._host, self._leases, self._gate, self._machine = host, leases, gate, machine
         self._hypervisor, self._clock, self._on_result = hypervisor, clock, on_result
+        self.busy_until: dict[str, float] = {}
         self._running: _Running | None = None
         self._next_batch_at = 0.0
         self._lock = threading.Lock()
@@ -94,11 +96,15 @@ class Copier:
 
         def place(each: tuple[Record, Move]) -> tuple[object, ...]:
             guest = guests.get(each[0].uuid) if each[1].unpaced else None
-            return *outcomes.place_in_queue(each[1]), sum(
-                guest.resident_mib.values()
-            ) if guest else 0
+            size_mib = sum(guest.resident_mib.values()) if guest else 0
+            return *outcomes.place_in_queue(each[1]), size_mib
 
         return sorted(queued, key=place)
+
+    def _partners(self, move: Move) -> list[Record]:
+        """Return the queued guests that the same plan moves along with one."""
+        group = move.queued_at, move.urgency or -1
+        return [r for r, its in self._queue() if (its.queued_at, its.urgency) == group]
 
     def _start_next(self) -> bool:
         for record, move in self._queue():
@@ -106,11 +112,6 @@ class Copier:
                 break
             account = self._host.account()
             if not (instance := account.instances.get(record.uuid)):
-                continue
-            if not outcomes.start_copy(account, record):
-                # A guest that makes room must go before the one that needs it.
-                if move.trigger is Trigger.PLAN:
-                    break
                 continue
             decision = dataclasses.replace(
                 decision_for(account, instance, move.reason, move.cpu_nodes, move.memory_nodes),
@@ -129,9 +130,8 @@ class Copier:
             if self._host.records.get(record.uuid, record.name).move is not move:
                 return False
             domain = self._floating_domain(record.uuid)
-            for uuid in move.partners:  # A swap is not begun unless it can be ended.
-                if self._host.records.get(uuid, "").move:
-                    self._floating_domain(uuid)
+            for other in self._partners(move):  # A swap is not begun unless it can be ended.
+                self._floating_domain(other.uuid)
             cpus = self._host.seen.limits.cpus_for(domain, move.cpu_nodes)
             claimed_mib = self._claimed_by_others(self._host.account(), record.uuid)
             for n, mib in decision.outcome.added_mib.items():
@@ -149,12 +149,9 @@ class Copier:
             def choose(account: Account) -> Request | None:
                 before = account.records.get(record.uuid, record)
                 queued = before.move is move and before.state is State.QUEUED
-                after = (
-                    queued
-                    and record.uuid in account.instances
-                    and outcomes.start_copy(account, before)
-                )
-                return Request(before, after, entry, lambda: cpus) if after else None
+                if not (queued and record.uuid in account.instances):
+                    return None
+                return Request(before, outcomes.start_copy(account, before), entry, lambda: cpus)
 
             if not (attempt := self._leases.take(choose)):
                 return False
@@ -162,7 +159,7 @@ class Copier:
         except Exception as refusal:
             error = refusal
         if error:
-            status = Status.INTERRUPTED if isinstance(error, Unavailable) else Status.SKIPPED
+            status = Status.INTERRUPTED if isinstance(error, Busy | Unavailable) else Status.SKIPPED
             self._end(
                 record,
                 move,
@@ -178,10 +175,11 @@ class Copier:
         record = self._host.records.get(uuid, running.record.name)
         if record.move is not running.move or record.state is not State.COPYING:
             return record.reason or "it is gone"
-        if running.move.trigger is not Trigger.SHORTFALL and any(
-            move.trigger is Trigger.SHORTFALL for _, move in self._queue()
-        ):
-            return "another move is more urgent"
+        for _, move in self._queue()[:1]:
+            rescues = move.trigger is Trigger.SHORTFALL is not running.move.trigger
+            if rescues or moves.overtakes(move.urgency, running.move):
+                self._leases.release(record, reason := "another move is more urgent")
+                return reason
         return self._gate.why_halted(uuid)
 
     def _step(self, running: _Running) -> None:
@@ -208,7 +206,11 @@ class Copier:
         self._next_batch_at = self._clock.now() + pause_s
 
     def _floating_domain(self, uuid: str) -> Domain:
-        domain = self._machine.scope.apply(self._hypervisor.idle_domain(uuid))
+        try:
+            domain = self._machine.scope.apply(self._hypervisor.idle_domain(uuid))
+        except Busy:
+            self.busy_until[uuid] = self._host.now() + self._host.options.smoothing_s / 2
+            raise
         if domain.kind is not Kind.FLOATING:
             raise Refused(f"it is now a {domain.kind} guest")
         return domain
@@ -269,11 +271,9 @@ class Copier:
             replace = self._host.records.replace if after.lease else self._leases.replace
             if replace(record, after):
                 break
-        if status not in (Status.DONE, Status.PARTIAL) and not self._clock.stopping.is_set():
-            for uuid in self._host.records.all.keys() & move.partners:
-                self._host.records.update(
-                    uuid, "", lambda r: outcomes.after_failed_swap(r, guest.uuid)
-                )
+        for other in () if status in (Status.DONE, Status.PARTIAL) else self._partners(move):
+            if other.move is not move:
+                self._leases.replace(other, other.without_move("no room was made for it"))
         self._leases.journal.end(
             number, status, result.detail, result.copied_mib, result.duration_s
         )

@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Mapping
-from pathlib import Path
 
-from vnuioa_agent.decide.starvation import Contention
+from vnuioa_agent.decide.harm import Contention, Crowd, crowd_of
 from vnuioa_agent.enforce.host_state import HostState
+from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.record import Lease
 from vnuioa_agent.sampler.waits import CpuCounters
 
@@ -13,31 +13,29 @@ LOG = logging.getLogger(__name__)
 
 
 class Crowding:
-    """The kernel's files for this are long, so each is read only while it can matter."""
+    """The kernel's files for this are long, so they are read only while some guest is leased."""
 
-    def __init__(self, host: HostState, root: Path) -> None:
-        self._host, self._root = host, root
+    def __init__(self, host: HostState, machine: Machine) -> None:
+        self._host, self._machine = host, machine
         self._earlier: CpuCounters | None = None
         self._latest: CpuCounters | None = None
         self._parts: dict[bool, Mapping[int, Contention]] = {}
 
-    def read(self, leased: bool, some_wait: bool) -> None:
-        """Begin a new second, in which some guest is leased, or even waits."""
-        seen = self._host.seen
+    def read(self, leased: bool) -> None:
+        """Begin a new second."""
         self._earlier, self._latest, self._parts = self._latest, None, {}
-        siblings = seen and any(node.siblings for node in seen.sample.snapshot.nodes.values())
         try:
-            if some_wait or (leased and siblings):
-                self._latest = CpuCounters(self._root, self._host.now(), some_wait)
+            self._latest = CpuCounters(self._machine.root, self._host.now()) if leased else None
         except (OSError, ValueError, IndexError):
             LOG.debug("Reading the CPUs' counters raised", exc_info=True)
 
-    def around(self, lease: Lease) -> tuple[tuple[int, ...], Mapping[int, Contention]]:
-        """Return a lease's caches or else its nodes, and all of that kind if they were measured."""
+    def around(self, lease: Lease) -> Crowd:
+        """Return the state of a lease's caches, or else of its nodes."""
         by_cache = bool(lease.caches)
         if by_cache not in self._parts:
             self._parts[by_cache] = self._measure(by_cache)
-        return lease.caches or lease.nodes, self._parts[by_cache]
+        own = lease.caches or lease.nodes
+        return crowd_of(own, self._parts[by_cache], self._machine.sibling_worth)
 
     def _measure(self, by_cache: bool) -> Mapping[int, Contention]:
         seen, earlier, latest = self._host.seen, self._earlier, self._latest

@@ -1,9 +1,11 @@
 """The last sample and the guests' records, from which any thread can make an account."""
 
 import dataclasses
+import functools
 from collections.abc import Collection
 
-from vnuioa_agent.decide.account import Account
+from vnuioa_agent.decide.account import IDLE_CPUS, Account
+from vnuioa_agent.decide.harm import ALLOWANCE, ALLOWANCE_S, HOST, HOST_SHARE
 from vnuioa_agent.decide.options import Options
 from vnuioa_agent.decide.tracker import Tracker
 from vnuioa_agent.enforce.limits import HostLimits
@@ -22,6 +24,11 @@ class Seen:
     tracker: Tracker
     trusted: bool = True
 
+    @functools.cached_property
+    def bound_nodes(self) -> set[int]:
+        """The nodes to whose shared CPUs Nova has bound a guest."""
+        return {n for instance in self.sample.snapshot.instances for n in instance.bound_vcpus}
+
     @property
     def limits(self) -> HostLimits:
         """What a lease's CPUs are worked out from."""
@@ -29,21 +36,41 @@ class Seen:
 
 
 class HostState:
-    """What the agent knows of its host. Only the cycle sets `seen` and `options`."""
+    """What the agent knows of its host. Only the cycle sets `seen` and `options`.
+
+    `bursts` has the most CPUs that the watch has seen each guest want since the last sample.
+    """
 
     def __init__(self, journal: Journal, options: Options) -> None:
         self.records, self.now, self.options = journal.records, journal.now, options
         self.seen: Seen | None = None
+        self.repaid_at: dict[str, float] = {}
+        self.bursts: dict[str, float] = {}
         self._began = self.now()
 
     def account(self, running: Collection[str] | None = None) -> Account:
         """Return the account, with the records as they are now."""
         seen = self.seen
         assert seen is not None
-        promised_mib = seen.sample.promised_mib
-        return Account(
-            seen.tracker, self.records.all, self.options, self.now(), promised_mib, running
-        )
+        known = seen.tracker, self.records.all, self.options, self.now(), seen.sample.promised_mib
+        return Account(*known, running, self.repaid_at)
+
+    def charge(self, uuid: str, lost_cpu_s: float, cpus: float, saturated: bool) -> None:
+        """Take a loss from a guest's allowance and the host's. `cpus` is for an unknown guest.
+
+        On a `saturated` host, what one guest loses another gains.
+        """
+        if tracker := self.seen and self.seen.tracker:
+            cpus = tracker.lasting_demand(uuid) if uuid in tracker.smoothed else cpus
+            if not saturated:
+                self.owe(HOST, lost_cpu_s / HOST_SHARE / max(tracker.demand, IDLE_CPUS))
+        self.owe(uuid, lost_cpu_s / max(cpus, IDLE_CPUS))
+
+    def owe(self, who: str, lost_s: float) -> None:
+        """An allowance cannot be saved up, and no debt outlasts the time that it is for."""
+        now, earned = self.now(), ALLOWANCE * self.options.starved_wait
+        repaid_at = max(now, self.repaid_at.get(who, 0)) + lost_s / earned
+        self.repaid_at[who] = min(repaid_at, now + 2 * ALLOWANCE_S)
 
     def is_blind(self) -> bool:
         """Return whether the cycle has failed, or has not ended for too long."""

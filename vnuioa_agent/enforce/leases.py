@@ -6,13 +6,13 @@ an agent that is killed at any step leaves no confinement that the next does not
 
 import collections
 import contextlib
+import dataclasses
 import logging
 import threading
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from vnuioa_agent.clock import Clock
-from vnuioa_agent.decide import budget, outcomes
 from vnuioa_agent.decide.account import Account
 from vnuioa_agent.enforce.host_state import HostState
 from vnuioa_agent.host.process import GONE
@@ -87,8 +87,6 @@ class Leases:
             number = self.journal.begin(request.entry)
             if record.lease:
                 self._confine(record, request.cpus(), keep_waiting)
-            if record.lease and record.state is not State.LEASED:
-                self._make_room()
         except Exception as error:  # A fault stays with its guest.
             self.release(record, cause_of(error))
             return Attempt(record, number, error)
@@ -111,12 +109,20 @@ class Leases:
             raise Refused(current.reason)
         self.on_taken(current)
 
-    def _make_room(self) -> None:
-        """Drop the earned leases for which a new short one has left no budget."""
-        for record in budget.displaced(self._host.account()):
-            self.replace(
-                record, outcomes.after_displacement(record, self._host.now()), Trigger.LEASE
-            )
+    def leave_caches(self, record: Record, reason: str) -> bool:
+        """Widen a lease on caches to their node. Return false if that could not be done."""
+        lease, seen, now = record.lease, self._host.seen, self._host.now()
+        assert lease is not None and seen is not None
+        after = record.but(
+            lease=dataclasses.replace(lease, caches=()), reason=reason, gave_way_at=now
+        )
+        try:
+            if widened := self.journal.records.replace(record, after):
+                cpus = seen.limits.cpus_for(seen.sample.domains[record.uuid], lease.nodes)
+                self._confine(after, cpus, lambda: False)
+        except Exception:  # The caller releases it instead.
+            return False
+        return widened
 
     def release(
         self,

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from vnuioa_agent.host.cgroup import Cgroup
 from vnuioa_agent.host.domain import Domain
-from vnuioa_agent.host.pages import BATCH_MIB, batches
+from vnuioa_agent.host.pages import batches
 from vnuioa_agent.host.process import Process
 from vnuioa_agent.host.protected import Protected
 from vnuioa_agent.host.usage import read_huge_page_splits
 from vnuioa_agent.model.errors import Refused
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.idlist import name_nodes
+from vnuioa_agent.model.move import BATCH_MIB
 from vnuioa_agent.privsep.guests import GuestControl
 
 # A guest may lose one huge page for other reasons.

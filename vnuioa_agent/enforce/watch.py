@@ -1,10 +1,14 @@
-"""The look that each leased guest gets every second. It waits for nothing else in the agent."""
+"""The look that leases get every second. It waits for nothing else in the agent."""
 
+import collections
 import dataclasses
 import logging
+import math
+from collections.abc import Sequence
 
-from vnuioa_agent.decide import outcomes, starvation
+from vnuioa_agent.decide import budget, outcomes
 from vnuioa_agent.decide.account import IDLE_CPUS
+from vnuioa_agent.decide.harm import ALLOWANCE, ALLOWANCE_S, Crowd
 from vnuioa_agent.enforce.crowding import Crowding
 from vnuioa_agent.enforce.host_state import HostState
 from vnuioa_agent.enforce.leases import Leases
@@ -20,14 +24,23 @@ LOG = logging.getLogger(__name__)
 INTERVAL_S = 1
 # A wait over less time than this may be a single time slice.
 _SHORTEST_S = 0.25
+# Full CPUs are short once their leases lose this share of what they want.
+_SHORT = 0.02
 
 
 @dataclasses.dataclass
 class _Watched:
+    """A guest's last second: the CPUs that it wanted, and those and the share that it lost.
+
+    `cost_s` is the CPU time that it has lost since it was last read, beyond its usual waits.
+    """
+
     meter: WaitMeter
-    measured_at: float
-    wait: float = 0.0
-    sibling_loss: float = 0.0
+    wanted: float = 0.0
+    lost: float = 0.0
+    loss: float = 0.0
+    earlier_loss: float = 0.0
+    cost_s: float = 0.0
 
 
 class LeaseWatch:
@@ -36,97 +49,133 @@ class LeaseWatch:
     def __init__(self, host: HostState, leases: Leases, machine: Machine) -> None:
         self._host, self._leases, self._machine = host, leases, machine
         self._watched: dict[str, _Watched] = {}
-        self._crowding = Crowding(host, machine.root)
+        self._crowding = Crowding(host, machine)
         self.waited_s: dict[str, float] = {}
         leases.on_taken = self._begin
 
     def check(self) -> None:
-        """Drop each lease that starves its guest or has run out, and all if we are blind."""
+        """Widen the leases that cost too much or have run out, and all if we are blind."""
         leased = {uuid: record for uuid, record in self._host.records.all.items() if record.lease}
         for uuid in list(self._watched):
             if not self._host.records.get(uuid, "").lease:
                 self._watched.pop(uuid, None)
-        blind, waits = self._host.is_blind(), {}
-        for uuid, record in leased.items():
-            try:
-                if blind and record.state is not State.RELEASING:
-                    self._drop(record, "the agent cannot see the host", Trigger.UPKEEP)
-                elif last_two := self._look_at(record):
-                    waits[uuid] = last_two
-            except GONE:
-                self._drop(record, "it is gone")
-            except Exception as error:  # A fault stays with its guest.
-                LOG.debug("Watching %s raised", uuid, exc_info=True)
-                self._drop(record, f"it cannot be watched: {one_line(error)}", Trigger.UPKEEP)
-        some_wait = any(max(last_two) >= starvation.LEAST_WAIT for last_two in waits.values())
-        self._crowding.read(bool(leased), some_wait)
-        for uuid, last_two in waits.items():
-            lease, watched = leased[uuid].lease, self._watched.get(uuid)
-            if lease and watched and (reason := self._harm(lease, watched, last_two)):
-                self._release(leased[uuid], reason)
+        self._crowding.read(bool(leased))
+        blind, now = self._host.is_blind(), self._host.now()
+        together = collections.defaultdict(list)
+        for record in leased.values():
+            lease = record.lease
+            assert lease is not None
+            if record.state is State.RELEASING:
+                self._leases.replace(record, record.released(record.reason))
+            elif blind:
+                self._drop(record, "the agent cannot see the host", Trigger.UPKEEP)
+            elif record.state is not State.STARTING and lease.until and now >= lease.until:
+                self._drop(record, "its lease has run out")
+            elif record.state is not State.STARTING:
+                together[lease.nodes, lease.caches].append((record, lease))
+        for holders in together.values():
+            self._judge(holders, self._crowding.around(holders[0][1]))
 
-    def _harm(self, lease: Lease, watched: _Watched, waits: tuple[float, float]) -> str | None:
-        """Return how a lease has hurt its guest in each of the last two seconds, if it has."""
-        own, parts = self._crowding.around(lease)
-        starved_wait = self._host.options.starved_wait
-        if starvation.is_starved(min(waits), own, parts, starved_wait):
-            return f"it waits for a CPU {waits[1]:.0%} of the time, while others are freer"
-        # While QEMU pins a guest's RAM its vCPUs idle, so this never cuts that short.
-        runs = (watched.meter.busy_cpus or 0) >= IDLE_CPUS
-        earlier, worth = watched.sibling_loss, self._machine.sibling_worth
-        loss = watched.sibling_loss = starvation.sibling_loss(own, parts, worth) if runs else 0
-        if min(earlier, loss) >= starvation.bearable_loss(lease, starved_wait):
-            return f"it runs {loss:.0%} slower on shared cores, while others are freer"
-        return None
+    def _judge(self, holders: Sequence[tuple[Record, Lease]], crowd: Crowd) -> None:
+        """Widen the leases on one set of CPUs, the cheapest first, until the rest lose nothing.
+
+        The dearest gives way only to a bound guest, or for its own sake.
+        """
+        starved, now = self._host.options.starved_wait, self._host.now()
+        suspect = crowd.may_cost(starved * ALLOWANCE)
+        read = [(r, lease, w) for r, lease in holders if (w := self._read(r, crowd, suspect))]
+        wanted, lost = sum(w.wanted for *_, w in read), sum(w.lost for *_, w in read)
+        bound_lost = self._bound_guests_lost(holders[0][1], crowd, wanted, lost)
+        for record, _, watched in read:
+            cost_s = watched.cost_s + bound_lost * INTERVAL_S * watched.wanted / (wanted or 1)
+            cost_s *= crowd.curable(wanted, lost)
+            self._host.charge(record.uuid, cost_s, watched.wanted, crowd.saturated)
+        short_cpus = lost + bound_lost
+        if (crowd.full or crowd.slowed) and short_cpus > _SHORT * wanted:
+            account = self._host.account()
+            read.sort(key=lambda each: budget.rank(account, each[0].uuid, each[1]))
+        else:
+            short_cpus = 0
+        for record, lease, watched in read:
+            # While QEMU pins a guest's RAM, a release would scatter that RAM for good.
+            pinning = record.state is State.BOOTING and lease.until is None
+            if min(watched.loss, watched.earlier_loss) >= starved:
+                reason = f"it loses {watched.loss:.0%} of its CPU time"
+            elif pinning:
+                continue
+            elif short_cpus > 0 and (record is not read[-1][0] or bound_lost > 0):
+                reason = "its CPUs are full, and others there come first"
+            elif self._host.repaid_at.get(record.uuid, 0) > now + ALLOWANCE_S:
+                reason = "its waits have used up its allowance"
+            else:
+                continue
+            short_cpus -= watched.wanted
+            self._widen(record, lease, reason, watched.loss >= starved)
+
+    def _bound_guests_lost(self, lease: Lease, crowd: Crowd, wanted: float, lost: float) -> float:
+        """Return the CPUs that leases cost the guests that Nova has bound beside them."""
+        seen = self._host.seen
+        beside = seen and crowd.full and seen.bound_nodes & set(lease.nodes)
+        return min(wanted, max(0, (crowd.waiting or 0) - lost)) if beside else 0
+
+    def _read(self, record: Record, crowd: Crowd, suspect: bool) -> _Watched | None:
+        """Return a guest's last second. Calm ones are seldom read."""
+        uuid, now = record.uuid, self._host.now()
+        try:
+            watched = self._watched.get(uuid) or self._open(record)
+            watched.earlier_loss, watched.loss = watched.loss, 0
+            elapsed_s = now - watched.meter.measured_at
+            if elapsed_s < (_SHORTEST_S if suspect else self._host.options.interval_s):
+                return None
+            times = watched.meter.measure(now)
+        except GONE:
+            self._drop(record, "it is gone")
+            return None
+        except Exception as error:  # A fault stays with its guest.
+            LOG.debug("Watching %s raised", uuid, exc_info=True)
+            self._drop(record, f"it cannot be watched: {one_line(error)}", Trigger.UPKEEP)
+            return None
+        pinning = record.state is State.BOOTING and record.lease and record.lease.until is None
+        other_s = 0 if pinning else times.worst_other_s
+        worst_s = max(times.worst_vcpu_s, other_s)
+        self.waited_s[uuid] = self.waited_s.get(uuid, 0) + worst_s
+        # The seconds in which it was not read were calm, so the waiting was in the last one.
+        second = min(elapsed_s, INTERVAL_S) if suspect and crowd.waiting is not None else elapsed_s
+        running, waiting = times.ran_s / elapsed_s, times.waited_s / second
+        most = crowd.waiting if crowd.waiting and times.ran_s else math.inf
+        watched.wanted = running + min(waiting, most)
+        watched.lost = min(waiting, most) + crowd.slowed * running
+        worst = min(1, worst_s / second, most)
+        watched.loss = max(worst, watched.lost / max(watched.wanted, IDLE_CPUS))
+        free_wait = self._host.seen.tracker.free_waits.get(uuid, 0) if self._host.seen else 0
+        usual_s = free_wait * max(1, running) * elapsed_s
+        watched.cost_s = times.waited_s + crowd.slowed * running * second - usual_s
+        self._host.bursts[uuid] = max(watched.wanted, self._host.bursts.get(uuid, 0))
+        return watched
 
     def _begin(self, record: Record) -> None:
         """Take the first reading, so that the first second under a lease counts too."""
         self._watched.pop(record.uuid, None)
         try:
-            self._watched[record.uuid] = self._open(record)
+            self._open(record)
         except Exception:  # The next check tries again, and acts on it.
             LOG.debug("Watching %s raised", record.uuid, exc_info=True)
 
     def _open(self, record: Record) -> _Watched:
-        now = self._host.now()
         domain = self._host.seen and self._host.seen.sample.domains.get(record.uuid)
         capped = domain.cpu_capped if domain else True
-        return _Watched(WaitMeter(self._machine.root, record.name, record.uuid, capped, now), now)
+        meter = WaitMeter(self._machine.root, record.name, record.uuid, capped, self._host.now())
+        watched = self._watched[record.uuid] = _Watched(meter)
+        return watched
 
-    def _look_at(self, record: Record) -> tuple[float, float] | None:
-        """Return its wait in the last two seconds, if it is still to be judged."""
-        lease, now = record.lease, self._host.now()
-        assert lease is not None
-        if record.state is State.STARTING:
-            return None
-        if record.state is State.RELEASING:
-            self._leases.replace(record, record.released(record.reason))
-            if record.uuid not in self._leases.stuck:
-                return None
-        elif lease.until is not None and now >= lease.until:
-            earned = record.state is State.LEASED
-            self._drop(record, "its lease has run out", Trigger.LEASE if earned else None)
-            return None
-        if not (watched := self._watched.get(record.uuid)):
-            self._watched[record.uuid] = self._open(record)
-            return None
-        if (elapsed_s := now - watched.measured_at) < _SHORTEST_S:
-            return None
-        vcpu_wait, other_wait = watched.meter.measure(now)
-        # While QEMU pins a guest's RAM no vCPU runs, and a release would scatter that RAM for good.
-        pinning = record.state is State.BOOTING and lease.until is None
-        earlier, watched.wait = watched.wait, vcpu_wait if pinning else max(vcpu_wait, other_wait)
-        watched.measured_at = now
-        self.waited_s[record.uuid] = self.waited_s.get(record.uuid, 0) + watched.wait * elapsed_s
-        return None if record.state is State.RELEASING else (earlier, watched.wait)
-
-    def _release(self, record: Record, reason: str) -> None:
+    def _widen(self, record: Record, lease: Lease, reason: str, starved: bool) -> None:
+        """Take one step: from caches to their node, or from nodes to the whole host."""
         now = self._host.now()
-
-        def starved(current: Record) -> Record:
-            return outcomes.after_starving(current, reason, now)
-
-        self._leases.release(record, reason, Trigger.STARVED, starved)
+        if not (lease.caches and self._leases.leave_caches(record, reason)):
+            trigger = Trigger.STARVED if starved else Trigger.LEASE
+            self._leases.release(
+                record, reason, trigger, lambda r: outcomes.after_giving_way(r, now)
+            )
 
     def _drop(self, record: Record, reason: str, trigger: Trigger | None = None) -> None:
         """If its record has changed meanwhile, as in a reboot, the next check looks again."""

@@ -96,6 +96,7 @@ class Domain:
     has_secrets: bool = False
     has_shares: bool = False
     cache_use: CacheUse = CacheUse.AUTO
+    required: bool = False
 
 
 def parse_domain(xml: str) -> Domain:
@@ -146,6 +147,7 @@ def domain_of(root: ElementTree.Element) -> Domain:
         lacks_extra_specs=any(e.find("{*}flavor/{*}extraSpecs") is None for e in nova),
         kind=kind,
         workload=flavor.workload_of(extra_specs),
+        required=flavor.demand_of(extra_specs) is flavor.Demand.REQUIRED,
         cache_use=flavor.cache_use_of(extra_specs),
         vcpus=int(root.findtext("vcpu", "1")),
         memory_mib=memory_mib,

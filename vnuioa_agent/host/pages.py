@@ -12,9 +12,8 @@ from typing import Protocol, TypeAlias
 
 from vnuioa_agent.host.process import Process
 from vnuioa_agent.model.errors import Error
+from vnuioa_agent.model.move import BATCH_MIB
 
-# The kernel does a whole call before it returns, so a batch bounds how long a stop must wait.
-BATCH_MIB = 8
 PAGE_MIB = mmap.PAGESIZE / 2**20
 # Never MPOL_MF_MOVE_ALL: that also moves the pages that other guests share.
 _MPOL_MF_MOVE = 1 << 1

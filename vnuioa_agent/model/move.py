@@ -7,6 +7,9 @@ from vnuioa_agent.model.backports import StrEnum
 from vnuioa_agent.model.idlist import name_nodes
 from vnuioa_agent.model.plan import Action, Decision
 
+# The kernel does a whole call before it returns, so a batch bounds how long a stop must wait.
+BATCH_MIB = 8
+
 
 class Trigger(StrEnum):
     """What asked for a change. docs/reference/notifications.md describes each one."""

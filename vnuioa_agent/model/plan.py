@@ -24,12 +24,12 @@ class Action(StrEnum):
 class History:
     """`held` gives the guests that may not move now, with why. They may still be released.
 
-    `wanted` has the nodes to which the last plan sent each guest.
+    `recent_moves` has each guest's decaying count of moves and failures.
     """
 
     held: Mapping[str, str] = dataclasses.field(default_factory=dict)
     io_intensive: frozenset[str] = frozenset()
-    wanted: Mapping[str, Nodes] = dataclasses.field(default_factory=dict)
+    recent_moves: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
 
 def is_io_intensive(instance: Instance, history: History, settings: Settings) -> bool:

@@ -19,8 +19,11 @@ class Settings:
     # None takes the snapshot as a lasting state, in which any gain repays its copy in the end.
     payback_s: float | None = None
     trade: bool = True
-    # No option sets this. The agent plans only moves that copy memory, as leases place the threads.
-    homes_only: bool = False
+
+    @property
+    def live(self) -> bool:
+        """Whether the plan is the agent's. It has only copies, as leases place the threads."""
+        return self.payback_s is not None
 
     def nic_weight(self, io_intensive: bool) -> float:
         """Return `w`, the weight of A_n and A_b in the score."""

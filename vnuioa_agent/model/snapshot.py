@@ -83,7 +83,8 @@ class Instance:
     CPUs that its vhost, I/O and emulator threads keep busy. `resident_mib` leaves out the pages
     that the kernel has demoted to slow memory, and those that KSM is known to hold in place.
     `cache_share` is `run_share` by cache, and its own cpuset lacks CPUs of the `barred_caches`.
-    If it is `cache_balanced`, the kernel itself draws its threads into one cache.
+    If it is `cache_balanced`, the kernel itself draws its threads into one cache. Its flavor may
+    have `required` locality.
     """
 
     uuid: str
@@ -114,6 +115,7 @@ class Instance:
     cache_share: Mapping[int, float] = dataclasses.field(default_factory=dict)
     barred_caches: tuple[int, ...] = ()
     cache_balanced: bool = False
+    required: bool = False
 
     @property
     def used_memory(self) -> ByNode:

@@ -127,6 +127,7 @@ def _instance(field: "_Field", nodes: Collection[int], cache_balancing: bool) ->
         io_threads=field.get("io_threads", 0).whole(),
         demoted_mib=field.get("demoted_mib", 0).number(),
         merged_mib=field.get("merged_mib", 0).number(),
+        required=field.get("required", False).of(bool, "true or false"),
         paused=field.get("paused", False).of(bool, "true or false"),
         cache_use=field.get("cache_use", "auto").member(CacheUse),
         cache_share=shares(field.get("cache_share", {}).amounts(None)),

@@ -25,7 +25,7 @@ class Guest:
     stay: Outcome
     fixed: str | None
     pages_fixed: str | None
-    wanted: Nodes = ()
+    recent_moves: float = 0
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -92,7 +92,7 @@ def guests_of(snapshot: Snapshot, history: History, settings: Settings) -> list[
                 stay=project(snapshot, instance, weight),
                 fixed=_UNTOUCHABLE.get(instance.kind, host_fixed or held),
                 pages_fixed="its memory cannot move while it runs" if pinned else host_pages_fixed,
-                wanted=history.wanted.get(instance.uuid, ()),
+                recent_moves=history.recent_moves.get(instance.uuid, 0),
             )
         )
     return guests

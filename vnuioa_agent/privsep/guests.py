@@ -15,6 +15,7 @@ from vnuioa_agent.host.process import GONE, Process
 from vnuioa_agent.host.protected import Protected
 from vnuioa_agent.model.errors import Error, Refused
 from vnuioa_agent.model.idlist import format_ids
+from vnuioa_agent.model.move import BATCH_MIB
 from vnuioa_agent.model.snapshot import Kind
 
 _START_POLL_S = 0.002
@@ -89,8 +90,8 @@ class GuestControl:
     def move(self, name: str, batch: Sequence[Span], nodes: Collection[int], target: int) -> float:
         """Send a batch's pages that lie on none of the nodes to the target; return their MiB."""
         process = self._floating(name)
-        if sum(abs(high - low) for low, high in batch) > pages.BATCH_MIB << 20:
-            raise Refused(f"a batch is at most {pages.BATCH_MIB} MiB")
+        if sum(abs(high - low) for low, high in batch) > BATCH_MIB << 20:
+            raise Refused(f"a batch is at most {BATCH_MIB} MiB")
         return pages.move_strays(self._mover(), process.pid, batch, nodes, target)
 
     def visible_mib(self, name: str) -> dict[int, float]:

@@ -147,6 +147,7 @@ class GuestMeter:
             io_per_s=io_per_s,
             run_share=run_share,
             cache_share=cache_share,
+            required=domain.required,
             cache_use=domain.cache_use,
             cache_balanced=around.cache_balancer.takes(sum(resident_mib.values()), cpu_time),
             barred_caches=reach.barred_caches,

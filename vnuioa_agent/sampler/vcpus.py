@@ -20,10 +20,11 @@ _STALLED = re.compile(rb"some .* total=(\d+)")
 
 
 class VcpuUse(NamedTuple):
-    """The CPUs that the vCPUs used, and the share of the time that the worst one waited."""
+    """The CPUs that the vCPUs used, the share of the time that the worst waited, and all did."""
 
     cpus: float | None = None
     wait: float | None = None
+    waiting: float = 0
 
 
 class _Reading(NamedTuple):
@@ -65,9 +66,11 @@ class VcpuMeter:
         # A kernel that keeps no run time shows 0, and an unnamed thread may be no vCPU.
         counted = any(latest.ran_ns) and all(self._cgroups)
         ran_ns = sum(latest.ran_ns) - sum(earlier.ran_ns)
+        waits = [min(1.0, wait_s / elapsed_s) for wait_s in self._unthrottled_s(earlier, latest)]
         return VcpuUse(
             cpus=ran_ns / 1e9 / elapsed_s if counted else None,
-            wait=min(1.0, self._worst_wait_s(earlier, latest) / elapsed_s),
+            wait=max(0, *waits),
+            waiting=max(0, sum(waits)),
         )
 
     def _read(self, now: float) -> _Reading:
@@ -100,10 +103,10 @@ class VcpuMeter:
             min(wait, most_s, ran / _LEAST_SHARE) for wait, ran in zip(waits_s, ran_s, strict=True)
         ]
 
-    def _worst_wait_s(self, earlier: _Reading, latest: _Reading) -> float:
+    def _unthrottled_s(self, earlier: _Reading, latest: _Reading) -> list[float]:
         waits_s = self._waits_s(earlier, latest)
         if not latest.throttled_s:
-            return max(0, *waits_s)
+            return waits_s
         throttled_s = {
             name: max(0.0, seconds - earlier.throttled_s.get(name, seconds))
             for name, seconds in latest.throttled_s.items()
@@ -115,7 +118,7 @@ class VcpuMeter:
         ]
         # The kernel sums a shared quota's throttling over CPUs, so the vCPUs bear it together.
         total_s = sum(waits_s)
-        return max(waits_s) * (1 - shared_s / total_s) if total_s > shared_s else 0.0
+        return [wait_s * max(0, 1 - shared_s / (total_s or 1)) for wait_s in waits_s]
 
 
 def _open_pressure(group: Cgroup) -> OpenFile | None:

@@ -1,7 +1,9 @@
 """The figures that are read each second: how long a leased guest waits, and who has the CPUs."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from vnuioa_agent.host.cgroup import Cgroup
 from vnuioa_agent.host.files import read, read_optional
@@ -9,16 +11,23 @@ from vnuioa_agent.host.process import GONE, Process
 from vnuioa_agent.host.usage import mean_load, read_cpu_ticks
 from vnuioa_agent.sampler.vcpus import VcpuMeter
 
+_RUN_DELAY = re.compile(r"\ncpu(\d+)(?: \d+){7} (\d+)")
 _FIND_THREADS_S = 30
 # QEMU keeps dozens of threads that do next to nothing. One that has run for this long is watched.
 _WORKING_NS = 10**8
 
 
-class WaitMeter:
-    """One run of one guest. Each method raises one of `GONE` once that has ended.
+class Waits(NamedTuple):
+    """The seconds that a guest's vCPUs ran and waited in all, and that single threads waited."""
 
-    `busy_cpus` is what its vCPUs used up to the last measurement, if the kernel tells.
-    """
+    ran_s: float
+    waited_s: float
+    worst_vcpu_s: float
+    worst_other_s: float
+
+
+class WaitMeter:
+    """One run of one guest. Each method raises one of `GONE` once that has ended."""
 
     def __init__(self, root: Path, name: str, uuid: str, capped: bool, now: float) -> None:
         self._root, self._capped, self._began = root, capped, now
@@ -29,22 +38,23 @@ class WaitMeter:
         self._vcpus = VcpuMeter((), None, capped)
         self._others: VcpuMeter | None = None
         self._thread_ids: set[int] = set()
-        self.busy_cpus: float | None = None
+        self.measured_at = now
         self._find_threads(now)
 
-    def measure(self, now: float) -> tuple[float, float]:
-        """Return the share of the time that its worst vCPU waited, and its worst other thread."""
+    def measure(self, now: float) -> Waits:
+        """Return its times since the last call."""
+        elapsed_s, self.measured_at = now - self.measured_at, now
         vcpus, other_wait = self._vcpus.measure(now), 0.0
         try:
             other_wait = self._others.measure(now).wait or 0 if self._others else 0
         except GONE:
             self._threads_due = now
-        self.busy_cpus = vcpus.cpus
         # The kernel counts a wait only once the thread runs again, which may be never.
         shut_out = vcpus.cpus == 0 and any(map(_is_runnable, self._vcpu_threads))
         if now >= self._threads_due:
             self._find_threads(now)
-        return 1.0 if shut_out else vcpus.wait or 0, other_wait
+        waits = (1.0, 1.0) if shut_out else (vcpus.waiting, vcpus.wait or 0)
+        return Waits(*(share * elapsed_s for share in (vcpus.cpus or 0, *waits, other_wait)))
 
     def _find_threads(self, now: float) -> None:
         """A new guest's threads come and go, so they are looked for more often at first."""
@@ -69,13 +79,12 @@ class WaitMeter:
 class CpuCounters:
     """Each CPU's busy time, and the time that threads have waited for it."""
 
-    def __init__(self, root: Path, now: float, with_waits: bool) -> None:
+    def __init__(self, root: Path, now: float) -> None:
         self.time = now
         self._ticks = read_cpu_ticks(root)
-        text = read_optional(root / "proc/schedstat") if with_waits else None
-        rows = map(str.split, (text or "").splitlines())
+        text = read_optional(root / "proc/schedstat")
         self._waited_s: Mapping[int, float] = {
-            int(row[0][3:]): int(row[8]) / 1e9 for row in rows if row and row[0].startswith("cpu")
+            int(cpu): int(waited_ns) / 1e9 for cpu, waited_ns in _RUN_DELAY.findall(text or "")
         }
 
     def since(self, earlier: "CpuCounters", cpus: frozenset[int]) -> tuple[float, float | None]:

@@ -67,11 +67,9 @@ _MOVE = _Part(
         "reason": ("reason", str),
         "queued_at": ("queued_at", _moment),
         "turn": ("turn", int),
-        "partners": ("partners", tuple),
-        "gathers": ("gathers", bool),
         "trade": ("trade", bool),
         "paper": ("paper", _table(_optional)),
-        "worth": ("worth", _optional),
+        "worth": ("urgency", _optional),
     },
 )
 _CLAIM = _Part(
@@ -88,7 +86,6 @@ _WINDOW = _Part(
     {
         "old_home": ("old_home", _ids),
         "wait_before": ("wait_before", _table(_number)),
-        "times_worse": ("times_worse", _table(int)),
         "until": ("until", _deadline),
     },
 )
@@ -103,16 +100,14 @@ _RECORD = _Part(
         "move": ("move", _MOVE),
         "claim": ("claim", _CLAIM),
         "trial": ("window", _WINDOW),
-        "wanted": ("wanted", _ids),
-        "times_wanted": ("times_wanted", int),
         "moved_at": ("moved_at", _moment),
-        "gathered_at": ("gathered_at", _moment),
         "failed_at": ("failed_at", _moment),
-        "lease_failures": ("lease_failures", _number),
-        "lease_failed_at": ("lease_failed_at", _moment),
+        "lease_failed_at": ("gave_way_at", _moment),
         "merged_mib": ("merged_mib", lambda pairs: tuple((int(n), _number(m)) for n, m in pairs)),
     },
 )
+# Earlier releases also stored these, for rules that are gone. Their `gathered_at` are moves too.
+_RETIRED = {"partners", "gathers", "times_worse", "wanted", "times_wanted", "lease_failures"}
 
 
 def dumps(record: Record, shift_s: float = 0) -> str:
@@ -123,7 +118,11 @@ def dumps(record: Record, shift_s: float = 0) -> str:
 def loads(text: str) -> Record:
     """Read a record, or raise ValueError. A key that an earlier release lacked may be absent."""
     try:
-        record: Record = _read(_RECORD, json.loads(text))
+        document = json.loads(text)
+        document["moved_at"] = sorted(
+            document.get("moved_at", []) + document.pop("gathered_at", [])
+        )
+        record: Record = _read(_RECORD, document)
     except (TypeError, LookupError, AttributeError, OverflowError) as error:
         raise ValueError(f"a record is not valid: {error!r}") from None
     return record
@@ -136,8 +135,8 @@ def last_event(record: Record) -> float:
 
 def _read(part: _Part, document: Any) -> Any:
     fields = {}
-    for key, value in document.items():
-        field, read = part.keys[key]
+    for key in document.keys() - _RETIRED:
+        (field, read), value = part.keys[key], document[key]
         fields[field] = (value and _read(read, value)) if isinstance(read, _Part) else read(value)
     return part.kind(**fields)
 

@@ -99,7 +99,7 @@ class DaemonTest(DaemonTestCase):
         self.wait_for(journal.exists)
         self.assertEqual([0], self.lease(guest))
         self.host.start_hog(range(4), 8)
-        self.wait_for(lambda: "release done: it waits for a CPU" in self.log.read_text())
+        self.wait_for(lambda: "release done: it" in self.log.read_text())
         self.assertEqual([], self.lease(guest))
 
     def test_an_agent_that_cannot_start_releases_the_guests_of_the_last(self):

@@ -22,8 +22,8 @@ class DemoTest(support.TestCase):
         self.assertGreater(max(story["overload"]["load_before"]), 0.8)
         self.assertLessEqual(max(story["overload"]["load_after"]), 0.8)
         seconds = story["burst"]["seconds"]
-        self.assertEqual([True] * 2 + [False] * 4, [second["leased"] for second in seconds])
-        self.assertEqual([False] * 2 + [True] * 4, [second["cpus"] == 4 for second in seconds])
+        self.assertEqual([True] + [False] * 5, [second["leased"] for second in seconds])
+        self.assertEqual([False] + [True] * 5, [second["cpus"] == 4 for second in seconds])
 
         self.assertRegex((self.directory / story["report"]).read_text(), "(?s)SIMULATED.*is better")
         text = "\n\n".join(Demo(None, None).render(story))

@@ -2,15 +2,16 @@
  * The lab's guest. Linux takes minutes to boot inside an emulated host, and this takes seconds.
  *
  * It fills some RAM with a pattern and keeps checking it, answers pings, and either sleeps between
- * timer ticks, spins, or reads its disk. Its command line is "<MiB to fill> <idle|spin|disk>". On
- * the serial port it says READY once, CHECKED after each pass over its RAM, and CORRUPT for a page
- * that lost its pattern.
+ * timer ticks, spins always or in bursts, or reads its disk. Its command line is
+ * "<MiB to fill> <idle|spin|burst|disk>". On the serial port it says READY once, CHECKED after each
+ * pass over its RAM, and CORRUPT for a page that lost its pattern.
  */
 #include "guest.h"
 
 #define FILLED_RAM (16u << 20)
 #define PAGES_CHECKED_PER_TICK 128
 #define TIMER_VECTOR 32
+#define TICKS_PER_BURST 36
 
 volatile uint32_t ticks;
 extern void on_timer(void);
@@ -60,6 +61,18 @@ static void check_some_pages(uint32_t pages)
     }
 }
 
+/* Return whether to spin now, which it does for two seconds at a time, in one of four. */
+static int in_a_burst(void)
+{
+    static uint32_t draw, next_at;
+
+    if (ticks >= next_at) {
+        draw = (draw + (uint32_t)__builtin_ia32_rdtsc()) * 2654435761u;
+        next_at = ticks + TICKS_PER_BURST;
+    }
+    return draw >> 30 == 0;
+}
+
 void guest_main(const char *line)
 {
     uint32_t mib = 0;
@@ -68,7 +81,7 @@ void guest_main(const char *line)
         ;
     for (; *line != ' '; line++)
         mib = mib * 10 + (*line - '0');
-    int spin = line[1] == 's', disk = line[1] == 'd';
+    int spin = line[1] == 's', burst = line[1] == 'b', disk = line[1] == 'd';
     uint32_t pages = mib * (1 << 20) / PAGE_BYTES;
 
     for (uint32_t page = 0; page < pages; page++)
@@ -79,7 +92,7 @@ void guest_main(const char *line)
 
     for (;;) {
         for (uint32_t seen = ticks; seen == ticks;)
-            if (!spin)
+            if (!spin && !(burst && in_a_burst()))
                 __asm__ volatile("hlt");
         net_answer_pings();
         if (disk)

@@ -142,11 +142,12 @@ class HistoryTest(SeeingTestCase):
         self.host.destroy(guest)
         self.cycles(1)
         self.agent.stop()
-        (move,) = self.document("history", "web")["moves"]
+        (move,) = (m for m in self.document("history", "web")["moves"] if m["trigger"] == "plan")
         keys = "score_before", "score_after", "copied_mib", "duration_s", "status"
         self.assertEqual([0.4421, 1, 128, 0.5, "done"], [move[key] for key in keys])
         self.assertIn("score 0.44 -> 1.00, 128 MiB copied, 0.5 s", self.text("history"))
-        self.assertEqual(2, len(self.document("history")["moves"]))
+        triggers = {move["trigger"] for move in self.document("history")["moves"]}
+        self.assertEqual({"lease", "plan", "boot"}, triggers)
         self.assert_refused(self.command("history", "wbe"), "wbe")
 
     def test_reading_changes_no_journal_and_makes_none(self):
@@ -172,8 +173,8 @@ class TenantsTextTest(SeeingTestCase):
         self.assertEqual(HOSTILE, self.document("status")["instances"][0]["display_name"])
         plain = '=cmd|"x" 31m {0}%s'
         for command in ("status", "history"):
-            (row,) = csv.DictReader(io.StringIO(self.command(command, "-f", "csv")[1]))
-            self.assertEqual(f"'{plain}", row["display_name"])
+            rows = csv.DictReader(io.StringIO(self.command(command, "-f", "csv")[1]))
+            self.assertEqual({f"'{plain}"}, {row["display_name"] for row in rows})
         scraped = generate_latest(Metrics(self.api.status).registry).decode()
         families = {f.name: f for f in parser.text_string_to_metric_families(scraped)}
         self.assertEqual(plain, families["vnuioa_instance_info"].samples[0].labels["display_name"])

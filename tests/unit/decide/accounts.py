@@ -15,10 +15,7 @@ OPTIONS = Options(
     policy=POLICIES["affinity"],
     interval_s=10,
     samples=3,
-    settle_samples=3,
     cooldown_s=300,
-    overload_memory_s=3600,
-    moves_per_cycle=4,
     copy_mib_per_s=256,
     calls_per_s=200,
     rollback_window_s=120,
@@ -32,14 +29,19 @@ def record(name="guest", **fields):
     return Record(name, name, **fields)
 
 
-def tracker(*snapshots):
+def tracker(*snapshots, options=OPTIONS):
     """Return a tracker whose samples end now. A single snapshot has lasted for three samples."""
     snapshots = snapshots * 3 if len(snapshots) == 1 else snapshots
-    readings = [Reading(NOW - 10 * age, each) for age, each in enumerate(reversed(snapshots))]
-    return Tracker(readings[0], tuple(reversed(readings)))
+    seen = Tracker(Reading(NOW - 10 * len(snapshots), snapshots[0]))
+    for snapshot in snapshots:
+        seen = seen.add(Reading(seen.latest.time + 10, snapshot), options, {})
+    return seen
 
 
-def account(*snapshots, records=(), now=NOW, promised_mib=None, running=None, **options):
+def account(
+    *snapshots, records=(), now=NOW, promised_mib=None, running=None, repaid_at=None, **options
+):
     by_uuid = {each.uuid: each for each in records}
     chosen = dataclasses.replace(OPTIONS, **options)
-    return Account(tracker(*snapshots), by_uuid, chosen, now, promised_mib, running)
+    seen = tracker(*snapshots, options=chosen)
+    return Account(seen, by_uuid, chosen, now, promised_mib, running, repaid_at)

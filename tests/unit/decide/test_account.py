@@ -4,7 +4,7 @@ import dataclasses
 import unittest
 
 from tests.hosts import guest, host
-from tests.unit.decide.accounts import NOW, OPTIONS, account, record, tracker
+from tests.unit.decide.accounts import NOW, OPTIONS, account, record
 from tests.unit.decide.plans import two_nodes
 from vnuioa_agent.decide.account import Account
 from vnuioa_agent.decide.tracker import Reading, Tracker
@@ -65,27 +65,31 @@ class GuestsTest(unittest.TestCase):
         self.assertFalse(account(host(), host()).is_settled)
         self.assertTrue(account(host(), host(), host()).is_settled)
 
+    def test_a_guest_is_known_once_it_is_in_a_full_set_of_samples(self):
+        without, there = host(), host(guest())
+        self.assertTrue(account(there, there, there).knows("guest"))
+        self.assertFalse(account(there, there).knows("guest"))
+        self.assertFalse(account(without, there, there).knows("guest"))
+
 
 class LoadTest(unittest.TestCase):
     def sampled(self, *on_node_0):
         return account(*(two_nodes(load={0: load}) for load in on_node_0))
 
-    def test_it_is_the_mean_but_no_overload_unless_most_samples_show_one(self):
-        for samples, lasting, overloaded in (
+    def test_it_rises_with_the_last_samples_mean(self):
+        for samples, load, overloaded in (
             ((0.1, 0.2, 0.6), 0.3, []),
-            ((0.9, 0.9, 0.3), 0.7, []),
-            ((0.8, 0.8, 1), 0.8, []),
-            ((0.7, 1), 0.8, []),
-            ((0.75, 0.84, 0.84), 0.81, [0]),
+            ((0, 0, 0, 0.9, 0.9, 0.9), 0.9, [0]),
         ):
-            with self.subTest(samples):
-                known = self.sampled(*samples)
-                self.assertAlmostEqual(lasting, known.lasting_load[0])
-                self.assertEqual(overloaded, known.overloaded)
+            known = self.sampled(*samples)
+            self.assertAlmostEqual(load, known.load[0])
+            self.assertEqual(overloaded, known.overloaded)
 
-    def test_the_recent_load_shows_a_rise_but_not_a_burst(self):
-        self.assertEqual({0: 0.6, 1: 0}, self.sampled(0.1, 0.1, 0.6, 0.7).recent_load)
-        self.assertEqual({0: 0.1, 1: 0}, self.sampled(0.1, 0.1, 0.1, 0.7).recent_load)
+    def test_it_falls_slowly_but_a_memory_is_no_overload(self):
+        # Three samples' means, of 0.5, 0.3 and 0.1, each count for a thirtieth.
+        self.assertAlmostEqual(0.66, self.sampled(0.7, 0.7, 0.7, 0.1, 0.1, 0.1).load[0], 2)
+        known = self.sampled(1, 1, 1, 0.1, 0.1, 0.1)
+        self.assertEqual((0.8, []), (known.load[0], known.overloaded))
 
     def test_rounding_error_makes_no_overload(self):
         self.assertEqual([], self.sampled(0.8000004).overloaded)
@@ -113,21 +117,12 @@ class LoadTest(unittest.TestCase):
         self.assertEqual({0: 0.25, 1: 0.75}, known.spread((0, 1, 7)))
         self.assertEqual([1 / 16, 1 / 16], loads(known))
 
-    def test_each_sample_counts_a_guests_demand_then_or_its_mean_if_it_came_later(self):
-        known = account(two_nodes(), two_nodes(guest(demand=2)), two_nodes(guest(demand=6)))
-        self.assertEqual([0.25, 0.125, 0.375], [each[0] for each in known.sampled_loads])
-
     def test_a_node_that_was_offline_or_has_no_cpus_has_no_load(self):
         known = account(two_nodes(), host(nodes={3: {"cpus": 0}}))
         self.assertEqual([0, 0, 0, 0], loads(known))
 
 
 class ExpectedLoadTest(unittest.TestCase):
-    def after_a_peak(self, peak, now):
-        peaks = tracker(host(load={0: peak, 3: peak})).with_peaks([0, 3], NOW + 3600).peaks
-        seen = dataclasses.replace(tracker(two_nodes(load=now)), peaks=peaks)
-        return loads(Account(seen, {}, OPTIONS, NOW))
-
     def test_a_starting_guests_claim_counts_before_any_sample_has_it(self):
         snapshot = two_nodes(load={1: 0.25})
         for state in (State.STARTING, State.BOOTING):
@@ -148,13 +143,6 @@ class ExpectedLoadTest(unittest.TestCase):
             known = account(two_nodes(load={1: measured}), records=[starting()])
             self.assertEqual([0, expected], loads(known))
 
-    def test_a_relieved_node_is_not_filled_again_in_a_lull(self):
-        self.assertEqual([0.7, 0.1], self.after_a_peak(0.7, now={0: 0.2, 1: 0.1}))
-        self.assertEqual([0.75, 0.1], self.after_a_peak(0.7, now={0: 0.75, 1: 0.1}))
-
-    def test_another_nodes_overload_may_use_that_room(self):
-        self.assertEqual([0.2, 0.9], self.after_a_peak(0.7, now={0: 0.2, 1: 0.9}))
-
 
 class MemoryTest(unittest.TestCase):
     def test_a_move_claims_all_of_the_ram_that_is_not_there_yet(self):
@@ -164,11 +152,14 @@ class MemoryTest(unittest.TestCase):
         self.assertEqual({0: 40000, 1: 36000}, known.unclaimed_mib())
         self.assertEqual({0: 40000, 1: 40000}, known.unclaimed_mib({"guest"}))
 
-    def test_untouched_ram_is_charged_to_a_node_only_under_a_lease(self):
+    def test_untouched_ram_is_charged_for_a_boot_but_not_for_a_lease_that_can_give_way(
+        self,
+    ):
         snapshot = two_nodes(guest(resident_mib={0: 96}))
         leased = record(state=State.LEASED, lease=Lease((0,), 4, Trigger.LEASE, NOW))
-        self.assertEqual([36000, 40000], free_mib(account(snapshot, records=[leased])))
-        self.assertEqual([40000, 40000], free_mib(account(snapshot, records=[record()])))
+        booting = leased.but(state=State.BOOTING)
+        self.assertEqual([36000, 40000], free_mib(account(snapshot, records=[booting])))
+        self.assertEqual([40000, 40000], free_mib(account(snapshot, records=[leased])))
 
     def test_what_is_missing_spreads_evenly_over_the_nodes_that_have_memory(self):
         known = account(host(guest(), nodes={3: {"memory_mib": 0}}))
@@ -209,11 +200,6 @@ class ForPolicyTest(unittest.TestCase):
 
     def test_homes_are_planned_as_if_each_guest_ran_freely_at_its_own(self):
         self.assertEqual(guest(on=1), self.planned(guest(memory_on=1, confined_to=(0,))))
-
-    def test_an_idle_guest_has_nothing_to_gain(self):
-        self.assertEqual(0, self.planned(guest(demand=0.049)).cpu_demand)
-        once = two_nodes(guest(demand=0.05))
-        self.assertEqual(0.05, account(once, once).for_policy().instances[0].cpu_demand)
 
     def test_a_pinned_guest_and_any_guest_of_the_papers_policy_is_seen_as_it_runs(self):
         pinned = guest(memory_on=1, kind=Kind.NOVA_NUMA)

@@ -71,12 +71,6 @@ class PlaceTest(unittest.TestCase):
         self.assertEqual((), decision.outcome.cpu_nodes)
         self.assertEqual("other guests have all the cores for leases", decision.reason)
 
-    def test_only_an_io_guest_may_take_the_cores_of_a_leased_io_guest(self):
-        snapshot = pair(guest("io", on=1, io=True, memory_mib=100), cores={1: 4})
-        leased = [record("io", state=State.LEASED, lease=Lease(AWAY, 4, Trigger.LEASE, NOW))]
-        self.assertEqual((0,), place(snapshot, leased))
-        self.assertEqual((1,), place(snapshot, leased, workload=Workload.IO, nic=1))
-
 
 class PassthroughTest(unittest.TestCase):
     def place(self, snapshot, records=()):
@@ -164,7 +158,7 @@ class HardRebootTest(unittest.TestCase):
 
 class StartingTest(unittest.TestCase):
     def starting(self, before, **fields):
-        return boots.starting(before, decide(account(pair()), **fields), NOW)
+        return boots.starting(account(pair(), records=[before]), decide(account(pair()), **fields))
 
     def test_it_has_a_lease_and_a_claim_for_two_minutes(self):
         expected = Record(
@@ -172,7 +166,7 @@ class StartingTest(unittest.TestCase):
             name="",
             state=State.STARTING,
             reason="starts with its vCPUs and its memory together",
-            lease=Lease(AWAY, 4, Trigger.BOOT, NOW, until=NOW + 120),
+            lease=Lease(AWAY, 4, Trigger.BOOT, NOW, until=NOW + 120, gain=0.26),
             claim=HomeClaim(AWAY, NOW + 120, cpus=1, memory_mib=1000),
         )
         self.assertEqual(expected, self.starting(Record("new", "its old name")))

@@ -1,128 +1,128 @@
-"""The cores that leases may take, and who gives way when there are too few."""
+"""What a lease is worth, and the room that it needs."""
 
 import unittest
 
-from tests.hosts import guest, host
+from tests.hosts import guest
 from tests.unit.decide.accounts import NOW, account, record
-from vnuioa_agent.decide import budget
-from vnuioa_agent.decide.budget import Budget
+from tests.unit.decide.plans import two_nodes
+from vnuioa_agent.decide.budget import Budget, allows_short_lease, gain_of, rank, why_unfit
 from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.record import Lease, State
 from vnuioa_agent.model.snapshot import Kind
-from vnuioa_demo.host import TWO_SOCKETS
-
-SHORT = State.STARTING, State.BOOTING, State.COPYING
 
 
-def holder(name, threads=4, nodes=(0,), state=State.LEASED):
-    return record(name, state=state, lease=Lease(nodes, threads, Trigger.LEASE, NOW))
-
-
-def eight_cores(*guests, records=()):
-    return account(host(*guests, latency=TWO_SOCKETS, cores={0: 8, 1: 8}), records=records)
-
-
-def all_io(name, demand=2, **fields):
-    """Return a guest whose work is all traffic, which counts four times."""
-    return guest(name, demand=demand, io_per_s=1_000_000, **fields)
+def holder(name="guest", nodes=(0,), threads=4, state=State.LEASED, **fields):
+    return record(name, state=state, lease=Lease(nodes, threads, Trigger.LEASE, NOW, **fields))
 
 
 class BudgetTest(unittest.TestCase):
-    def test_each_vcpu_and_each_busy_io_thread_takes_a_core(self):
-        self.assertEqual(6, budget.threads_of(guest(vcpus=4, io_threads=2)))
+    def test_a_guest_takes_its_peak_or_its_threads_until_it_has_been_measured(self):
+        seen = [two_nodes(guest(demand=demand)) for demand in (0, 0, 3)]
+        for samples, left in ((seen, 13), (seen[1:], 12)):
+            self.assertEqual({0: left, 1: 16}, Budget(account(*samples), [holder()]).left)
 
-    def test_a_node_has_its_physical_cores_or_if_those_are_unknown_its_cpus(self):
-        known = account(host(latency=TWO_SOCKETS, cores={0: 8}))
-        self.assertEqual({0: 8, 1: 16}, Budget(known, []).left)
+    def test_bursts_add_up_by_their_squares(self):
+        seen = (
+            two_nodes(guest("a", demand=d, vcpus=8), guest("b", demand=d * 4 / 3, vcpus=8))
+            for d in (0, 0, 4.5)
+        )
+        holders = holder("a", threads=8), holder("b", threads=8)
+        self.assertAlmostEqual(16 - 1.5 - 2 - 5, Budget(account(*seen), holders).left[0])
 
-    def test_vcpus_that_nova_bound_and_leases_use_it_up(self):
-        bound = guest(kind=Kind.NOVA_NUMA, bound_vcpus={0: 2, 1: 1})
-        holders = holder("a", 1), record("free"), holder("b", 2)
-        self.assertEqual({0: 3, 1: 7}, Budget(eight_cores(bound), holders).left)
+    def fits(self, *samples, held=(), threads=8):
+        """Return whether `guest` gets a lease beside those that are `held`."""
+        budget = Budget(account(*samples), [holder(name, threads=8) for name in held])
+        return not budget.why_no_cores(record(), holder(threads=threads).lease)
 
-    def test_a_lease_may_take_the_last_core_and_no_more(self):
-        half_taken = Budget(eight_cores(), [holder("a", 4)])
-        self.assertTrue(half_taken.fits((0,), 4))
-        self.assertFalse(half_taken.fits((0,), 5))
+    def test_cpus_are_left_for_bursts_of_runnable_threads_that_no_sample_shows(self):
+        # Three guests of 8 threads that each use d: 3 d + 1.5 sqrt(3 d (1 - d / 8)) is 16 at 4.109.
+        for demand, fits in ((4.1, True), (4.12, False)):
+            guests = (guest(name, demand=demand, vcpus=8) for name in ("a", "b", "guest"))
+            self.assertEqual(fits, self.fits(two_nodes(*guests), held="ab"))
 
-    def test_a_wide_lease_takes_of_each_node_by_its_size(self):
-        unequal = account(host(latency=TWO_SOCKETS, cores={0: 12, 1: 4}))
-        self.assertEqual({0: 6, 1: 2}, Budget(unequal, [holder("a", 8, (0, 1))]).left)
+    def test_a_guest_that_one_bad_second_would_ruin_needs_room_for_all_peaks_at_once(self):
+        for others, fits in ((4, True), (4.1, False)):
+            samples = [
+                two_nodes(
+                    *(guest(name, demand=others * busy, vcpus=8) for name in "ab"),
+                    guest(demand=8 * busy, vcpus=8),
+                )
+                for busy in (0, 0, 1)
+            ]
+            known = account(*samples)
+            known.tracker.peaks["guest"], known.instances["guest"] = 8, guest(demand=1, vcpus=8)
+            budget = Budget(known, [holder(name, threads=8) for name in "ab"])
+            self.assertEqual(fits, not budget.why_no_cores(record(), holder(threads=8).lease))
 
-    def test_a_wide_lease_must_fit_on_each_of_its_nodes(self):
-        uneven = Budget(eight_cores(), [holder("a", 6)])
-        self.assertTrue(uneven.fits((0, 1), 4))
-        self.assertFalse(uneven.fits((0, 1), 5))
-
-    def test_a_node_that_has_gone_offline_bears_none_of_a_lease(self):
-        self.assertEqual({0: 4, 1: 8}, Budget(eight_cores(), [holder("a", 4, (0, 7))]).left)
-
-
-class ShortLeaseTest(unittest.TestCase):
-    def allowed(self, threads, *records):
-        return budget.allows_short_lease(eight_cores(records=records), (0,), threads)
-
-    def test_one_that_is_alone_on_its_node_may_exceed_the_budget(self):
-        self.assertTrue(self.allowed(20))
-        self.assertTrue(self.allowed(20, holder("elsewhere", nodes=(1,), state=State.COPYING)))
-        self.assertTrue(self.allowed(20, record("unleased", state=State.COPYING)))
-
-    def test_a_second_must_fit_beside_the_first(self):
-        for state in SHORT:
-            self.assertTrue(self.allowed(4, holder("first", state=state)), state)
-            self.assertFalse(self.allowed(5, holder("first", state=state)), state)
-
-    def test_earned_leases_are_not_in_its_way(self):
-        self.assertTrue(self.allowed(4, holder("earned", 8), holder("boot", state=State.BOOTING)))
-
-
-class DisplacingIoTest(unittest.TestCase):
-    def displaces(self, other, newcomer=None, records=None, **over):
-        known = eight_cores(other, records=records or [holder(other.uuid)])
-        return budget.would_displace_io(known, newcomer or guest(vcpus=5), (0,), **over)
-
-    def test_a_lease_displaces_an_io_guest_if_both_do_not_fit(self):
-        self.assertTrue(self.displaces(all_io("io", demand=0.1), guest(vcpus=5)))
-        self.assertFalse(self.displaces(all_io("io"), guest(vcpus=4)))
-
-    def test_a_guest_that_does_no_io_is_not_spared(self):
-        self.assertFalse(self.displaces(guest("quiet")))
-
-    def test_only_those_that_rank_above_the_given_figure_are_spared(self):
-        self.assertTrue(self.displaces(all_io("io"), over=1.9))
-        self.assertFalse(self.displaces(all_io("io"), over=2))
-
-    def test_a_guest_does_not_displace_itself(self):
-        self.assertFalse(self.displaces(all_io("io"), all_io("io", vcpus=5)))
-
-    def test_io_guests_are_not_blamed_for_a_lease_that_would_not_fit_anyway(self):
-        self.assertFalse(self.displaces(all_io("io"), guest(vcpus=9)))
-
-    def test_other_short_leases_count(self):
-        records = holder("io"), holder("boot", 2, state=State.BOOTING)
-        self.assertTrue(self.displaces(all_io("io"), guest(vcpus=3), records))
-        self.assertFalse(self.displaces(all_io("io"), guest(vcpus=7), records))
-
-
-class DisplacedTest(unittest.TestCase):
-    def displaced(self, boot_threads):
-        guests = guest("light", demand=1), guest("busy", demand=4), all_io("io", demand=0.1)
-        records = [holder(name, 2) for name in ("ended", "light", "busy", "io")]
-        records.append(holder("boot", boot_threads, state=State.BOOTING))
-        return [each.uuid for each in budget.displaced(eight_cores(*guests, records=records))]
-
-    def test_ended_guests_give_way_first_then_the_least_busy_and_io_guests_last(self):
-        self.assertEqual([], self.displaced(0))
-        self.assertEqual(["ended"], self.displaced(2))
-        self.assertEqual(["light", "ended"], self.displaced(3))
-        self.assertEqual(["busy", "light", "ended"], self.displaced(6))
-        self.assertEqual(["io", "busy", "light", "ended"], self.displaced(7))
-
-    def test_a_guest_ranks_by_its_use_of_each_core_and_traffic_counts_four_times(self):
-        for instance, expected in (
-            (guest(demand=2, io_per_s=0), (False, 0.5)),
-            (guest(demand=2, io_per_s=0, io_threads=4), (False, 0.25)),
-            (all_io("io", demand=2), (True, 2)),
-            (None, (False, 0)),
+    def test_the_margin_for_bursts_grows_with_the_hosts_debt_up_to_a_core_for_each_thread(self):
+        for owed_s, threads, fits in (
+            (-300, 20, True),
+            (150, 20, True),
+            (165, 20, False),
+            (600, 16, True),
         ):
-            self.assertEqual(expected, budget.rank(eight_cores(), instance))
+            seen = [two_nodes(guest(demand=demand, vcpus=threads)) for demand in (0, 0, 12)]
+            budget = Budget(account(*seen, repaid_at={"host": NOW + owed_s}))
+            self.assertEqual(fits, not budget.why_no_cores(record(), holder(threads=threads).lease))
+
+    def test_only_cores_count_and_bound_guests_take_theirs(self):
+        bound = guest("bound", demand=2, kind=Kind.NOVA_NUMA, bound_vcpus={0: 3, 1: 1})
+        self.assertEqual({0: 6.5, 1: 15.5}, Budget(account(two_nodes(bound, cores={0: 8}))).left)
+
+    def test_the_hosts_own_threads_keep_only_a_new_lease_out(self):
+        for host_cpus, fits in ((14, True), (14.1, False)):
+            known = account(two_nodes(guest(demand=2), load={0: (2 + host_cpus) / 16}))
+            self.assertEqual(fits, not Budget(known).why_no_cores(record(), holder().lease))
+            self.assertIsNone(Budget(known).why_no_cores(holder(), holder().lease))
+
+    def test_the_ram_that_leased_guests_have_yet_to_touch_must_fit(self):
+        guests = [guest(name, resident_mib={0: 96}) for name in "ab"]
+        for free_mib, fits in ((8000, True), (7999, False)):
+            budget = Budget(
+                account(two_nodes(*guests, nodes={0: {"free_mib": free_mib}})), [holder("a")]
+            )
+            self.assertEqual(fits, not budget.why_no_ram(record("b"), holder().lease))
+
+    def test_short_leases_share_the_cores_unless_one_is_alone_and_ignore_those_at_home(self):
+        for other, threads, allowed in (
+            (holder("other", state=State.BOOTING), 12, True),
+            (holder("other", state=State.BOOTING), 13, False),
+            (holder("other", nodes=(1,), state=State.COPYING), 20, True),
+            (holder("other"), 20, True),
+        ):
+            known, lease = account(two_nodes(), records=[other]), holder(threads=threads).lease
+            self.assertEqual(allowed, allows_short_lease(known, record(), lease), (other, threads))
+
+
+class WorthTest(unittest.TestCase):
+    def test_the_gain_is_over_running_anywhere_and_counts_the_nic_only_beside_it(self):
+        for instance, home, expected in (
+            (guest(), (0,), (0.25, False)),
+            (guest(io=True), (0,), (0.25, True)),
+            (guest(io=True, on=1), (1,), (0.25, False)),
+            (guest(), (0, 1), (0, False)),
+        ):
+            gain, for_its_nic = gain_of(account(two_nodes(instance)), instance, home)
+            self.assertAlmostEqual(expected[0], gain)
+            self.assertEqual(expected[1], for_its_nic)
+
+    def ranked(self, *seen, **how):
+        return rank(account(*seen, **how), "guest", holder(gain=0.5).lease)
+
+    def test_it_is_for_each_core_and_grows_with_traffic(self):
+        self.assertEqual((False, 0.5), self.ranked(two_nodes(guest())))
+        self.assertEqual((False, 2), self.ranked(two_nodes(guest(io_per_s=200_000))))
+        self.assertAlmostEqual(
+            0.5 / 3, self.ranked(*(two_nodes(guest(demand=d)) for d in (0, 0, 3)))[1]
+        )
+
+    def test_a_required_one_outranks_all_and_one_that_spares_a_reserved_node_counts_as_relief(self):
+        self.assertEqual((True, 0.5), self.ranked(two_nodes(guest(required=True))))
+        for node, value in ((1, 1.5), (0, 0.5)):
+            short = {"nodes": {node: {"free_mib": 0}}, "shortfall_mib": {node: 1}}
+            self.assertEqual((False, value), self.ranked(two_nodes(guest(), **short)))
+
+    def test_a_guest_gets_none_just_after_giving_way_or_beyond_its_allowance(self):
+        for gave_way_s, owed_s, fit in ((5, 300, True), (4, 0, False), (5, 301, False)):
+            known = account(two_nodes(), repaid_at={"guest": NOW + owed_s})
+            self.assertEqual(fit, not why_unfit(known, record(gave_way_at=NOW - gave_way_s)))

@@ -8,7 +8,6 @@ from tests.unit.decide.accounts import NOW, account
 from tests.unit.decide.test_leases import (
     BESIDE_NIC,
     EARLIER,
-    NO_CORES,
     Allotted,
     holder,
     just_started,
@@ -39,7 +38,7 @@ def allot(snapshot, cache_leases=True, **how):
 
 def given(snapshot, **how):
     records = allot(snapshot, **how).records
-    return {name: each.lease.caches for name, each in records.items() if each.lease}
+    return {name: r.lease.caches for name, r in records.items() if r.lease and r.lease.caches}
 
 
 def refused(snapshot, **how):
@@ -55,8 +54,8 @@ class WhoTest(unittest.TestCase):
 
     def test_the_lease_is_on_its_home_and_takes_its_io_threads_too(self):
         allotted = allot(chiplets(guest(on=1, vcpus=3, io_threads=1)))
-        lease = Lease((1,), 4, Trigger.LEASE, NOW, caches=(16,))
-        self.assertEqual({"guest": (lease, "keeps its threads near each other")}, allotted.granted)
+        lease = Lease((1,), 4, Trigger.LEASE, NOW, gain=0.25, caches=(16,))
+        self.assertEqual({"guest": (lease, "stays beside its memory")}, allotted.granted)
         self.assertEqual({}, allotted.refused)
 
     def test_a_lease_on_a_node_is_narrowed_and_keeps_its_reason_and_its_age(self):
@@ -66,8 +65,7 @@ class WhoTest(unittest.TestCase):
 
     def test_it_widens_to_the_node_again_with_the_option_off(self):
         held = {"records": [holder(caches=(8,))], "cache_leases": False}
-        self.assertEqual({"guest": ()}, given(chiplets(guest(io=True)), **held))
-        self.assertEqual({}, given(chiplets(guest()), **held))
+        self.assertEqual((), allot(chiplets(guest()), **held).records["guest"].lease.caches)
 
     def test_until_there_are_rates_a_lease_stays_as_it_is(self):
         known = just_started(chiplets(guest(demand=0, **ONE)), holder(caches=(8,)))
@@ -78,11 +76,13 @@ class WhoTest(unittest.TestCase):
     def test_each_refusal_says_why(self):
         spread = guest(resident_mib={0: 2048, 1: 2048}, run_share={0: 0.5, 1: 0.5})
         for reason, snapshot, how in (
-            ("it is idle", chiplets(guest(demand=0)), {}),
             ("its home has several nodes", chiplets(spread), {}),
-            ("the policy places threads itself", chiplets(guest()), {"policy": POLICIES["paper"]}),
+            (
+                "the policy places threads itself",
+                chiplets(guest()),
+                {"policy": POLICIES["paper"], "records": [holder()]},
+            ),
             ("it needs all the caches that it may use on node 0", chiplets(guest(vcpus=13)), {}),
-            (NO_CORES, chiplets(guest(), cores={0: 3}), {}),
             (
                 "the kernel's cache-aware scheduling has that job",
                 chiplets(guest(cache_balanced=True)),
@@ -129,7 +129,8 @@ class WhichTest(unittest.TestCase):
         snapshot = chiplets(guest(demand=0.5), guest("new", demand=4), busy={4: 1, 8: 2, 12: 2})
         allotted = allot(snapshot, records=[holder(caches=(0,))])
         self.assertEqual(
-            Lease((0,), 4, Trigger.LEASE, EARLIER, caches=(0,)), allotted.granted["guest"][0]
+            Lease((0,), 4, Trigger.LEASE, EARLIER, gain=0.25, caches=(0,)),
+            allotted.granted["guest"][0],
         )
         self.assertEqual((4,), allotted.granted["new"][0].caches)
 
@@ -162,12 +163,11 @@ class WhichTest(unittest.TestCase):
             only_one = (dataclasses.replace(g, barred_caches=(4, 8, 12)) for g in guests)
             allotted = allot(chiplets(*only_one), **how)
             self.assertEqual([FULL], list(allotted.refused_cache.values()))
-            return next(iter(allotted.granted))
+            return next(name for name, (lease, _) in allotted.granted.items() if lease.caches)
 
         held = {"records": [holder("a", caches=(0,))]}
         self.assertEqual("b", winner(guest("a", demand=2), guest("b", demand=1.6, vcpus=3)))
         self.assertEqual("a", winner(guest("a", demand=2), guest("b", demand=2.2), **held))
-        self.assertEqual("b", winner(guest("a", demand=0.5), guest("b", demand=4), **held))
         self.assertEqual("b", winner(guest("a", demand=4), guest("b", demand=1, **ONE), **held))
 
 
@@ -189,12 +189,12 @@ class RoomTest(unittest.TestCase):
         self.assertEqual(4, self.room(chiplets(cache_balancing=True), enforcing=False))
 
     def test_leases_take_from_it_unless_they_would_give_way(self):
-        def room(gain=0, held=(0,), **fields):
+        def room(held=(0,), **fields):
             states = {0: CacheState(0, 8), 8: CacheState(0, 2)}
             snapshot = pair(guest(**fields), caches=states, cores={0: 10})
-            return self.room(snapshot, records=[holder(caches=held, gain=gain)])
+            return self.room(snapshot, records=[holder(caches=held)])
 
-        self.assertEqual([8, 4, 4, 6], [room(), room(**ONE), room(gain=0.2), room(held=())])
+        self.assertEqual([8, 4, 7], [room(), room(**ONE), room(held=(), demand=3)])
 
     def test_there_is_none_when_every_cache_is_taken(self):
         states = {0: CacheState(0, 4), 4: CacheState(0, 4)}

@@ -4,7 +4,7 @@ import unittest
 
 from tests.hosts import guest, host
 from tests.unit.decide.accounts import NOW, account, record
-from tests.unit.decide.plans import move, plan, two_nodes
+from tests.unit.decide.plans import two_nodes
 from vnuioa_agent.decide.display import guest_states, measured_plan, node_states
 from vnuioa_agent.decide.step import decide
 from vnuioa_agent.model.affinity import Locality
@@ -31,7 +31,7 @@ class PlanTest(unittest.TestCase):
     def test_a_lease_that_brings_a_guest_to_its_memory_is_shown_as_a_move_with_no_copy(self):
         strayed = guest(on=1, memory_on=0)
         shown = self.shown(strayed)
-        self.assertEqual((strayed, "gets closer to its memory"), (shown.instance, shown.reason))
+        self.assertEqual((strayed, "stays beside its memory"), (shown.instance, shown.reason))
         after = shown.outcome
         self.assertEqual(
             (Action.MOVE, (0,), ()), (after.action, after.cpu_nodes, after.memory_nodes)
@@ -50,7 +50,7 @@ class PlanTest(unittest.TestCase):
         self.assertEqual(0.75, shown.outcome.locality.a_m)
 
     def test_a_strayed_guest_with_no_lease_is_told_why(self):
-        shown = self.shown(guest(on=1, memory_on=0), cores={0: 2})
+        shown = self.shown(guest(on=1, memory_on=0), cores={0: 1})
         self.assertEqual((Action.STAY, 0.5), (shown.outcome.action, shown.outcome.locality.score))
         self.assertEqual(
             "it runs away from its memory, but has no lease, as no cores are left for leases on "
@@ -59,19 +59,9 @@ class PlanTest(unittest.TestCase):
         )
 
     def test_one_that_is_being_moved_keeps_the_plans_reason(self):
-        queued = record(state=State.QUEUED, move=Move((0,), (0,), Trigger.PLAN, "", NOW))
+        queued = record(state=State.COPYING, move=Move((0,), (0,), Trigger.PLAN, "", NOW))
         shown = self.shown(guest(on=1), records=[queued])
         self.assertEqual("its memory is being copied", shown.reason)
-
-    def test_a_move_that_waits_says_for_what(self):
-        for moved_at, reason in (
-            ((), "the plan says so"),
-            ((NOW,), "the plan says so, but it is in its cooldown after a move, for 5 min more"),
-        ):
-            due = record(wanted=(0,), times_wanted=60, moved_at=moved_at)
-            known = account(two_nodes(guest(on=1, io=True)), records=[due])
-            (shown,) = measured_plan(decide(known, plan=plan(move(known)))).decisions
-            self.assertEqual(((0,), reason), (shown.outcome.memory_nodes, shown.reason))
 
     def test_the_papers_plan_is_shown_as_it_is(self):
         decided = decide(account(two_nodes(guest(memory_on=1)), policy=POLICIES["paper"]))
@@ -109,9 +99,9 @@ class GuestTest(unittest.TestCase):
         }
         self.assertEqual(expected, self.state(guest(on=2, demand=0)))
 
-    def test_a_lease_that_was_earned_but_not_taken_is_named(self):
+    def test_a_lease_that_was_granted_but_not_taken_is_named(self):
         reason = self.state(guest(io=True))["lease_reason"]
-        self.assertEqual("it has earned one, with which it stays beside its NIC", reason)
+        self.assertEqual("with one, it stays beside its NIC", reason)
 
     def test_the_remote_share_is_of_run_time_and_memory_away_from_the_busiest_devices(self):
         for fields, share in (
@@ -129,11 +119,13 @@ class NodeTest(unittest.TestCase):
     def states(self, snapshot, records):
         return node_states(decide(account(snapshot)), records)
 
-    def test_the_budget_is_the_cores_less_bound_vcpus_and_a_wide_lease_takes_of_each(self):
-        bound = guest("bound", kind=Kind.NOVA_NUMA, bound_vcpus={0: 4 / 3, 1: 20})
+    def test_the_budget_is_the_cores_less_bound_guests_and_a_wide_lease_takes_of_each(self):
+        bound = guest(
+            "bound", kind=Kind.NOVA_NUMA, vcpus=24, demand=24, bound_vcpus={0: 4 / 3, 1: 20}
+        )
         states = self.states(two_nodes(bound, cores={0: 8}), leased((0, 1)))
         figures = [(state["lease_budget"], state["leased_threads"]) for state in states.values()]
-        self.assertEqual([(6.67, 1.33), (0, 2.67)], figures)
+        self.assertEqual([(6.67, 2), (0, 2)], figures)
 
     def test_a_node_shows_what_its_bound_guests_lack_and_why(self):
         states = self.states(two_nodes(shortfall_mib={1: 512}), {})

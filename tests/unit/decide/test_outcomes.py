@@ -1,6 +1,8 @@
 """When a queued move begins, how it is judged, and what it leaves on record."""
 
+import dataclasses
 import unittest
+from unittest import mock
 
 from tests.hosts import guest, host
 from tests.unit.decide.accounts import NOW, account, record
@@ -53,32 +55,19 @@ class QueueTest(unittest.TestCase):
 
     def test_a_copy_begins_with_a_lease_on_its_target(self):
         lease, before = Lease((0,), 5, Trigger.UNDO, NOW), queued(trigger=Trigger.UNDO)
-        expected = before.but(state=State.COPYING, lease=lease, reason="it pays")
+        expected = before.but(
+            state=State.COPYING, lease=dataclasses.replace(lease, gain=mock.ANY), reason="it pays"
+        )
         self.assertEqual(expected, self.begin(before))
 
-    def test_four_moves_may_begin_in_each_cycle(self):
-        for turn, wait_s in ((4, 10), (7, 10), (8, 20)):
-            self.assertIsNone(self.begin(queued(turn=turn, queued_at=NOW - wait_s + 1)), turn)
-            self.assertIsNotNone(self.begin(queued(turn=turn, queued_at=NOW - wait_s)), turn)
-
-    def test_the_first_four_do_not_wait_even_if_the_clock_was_set_back(self):
-        self.assertIsNotNone(self.begin(queued(turn=3, queued_at=NOW + 60)))
-
-    def test_a_starved_guests_copy_waits_until_it_may_have_a_lease(self):
-        self.assertIsNone(self.begin(queued().with_lease_delayed(NOW - 29)))
-        self.assertIsNotNone(self.begin(queued().with_lease_delayed(NOW - 30)))
-
-    def test_a_copy_waits_for_the_cores_that_a_boot_has(self):
+    def test_it_goes_ahead_without_one_if_the_last_has_just_given_way_or_a_boot_has_the_cores(self):
         small, large = (
             record("boot", state=State.BOOTING, lease=Lease((0,), vcpus, Trigger.BOOT, NOW))
-            for vcpus in (3, 4)
+            for vcpus in (6, 7)
         )
-        self.assertIsNotNone(self.begin(queued(), small))
-        self.assertIsNone(self.begin(queued(), large))
-
-    def test_a_copy_that_bound_guests_need_goes_ahead_without_a_lease(self):
-        after = self.begin(queued(trigger=Trigger.SHORTFALL).with_lease_delayed(NOW))
-        self.assertEqual((State.COPYING, None), (after.state, after.lease))
+        self.assertIsNotNone(self.begin(queued(), small).lease)
+        for after in self.begin(queued(), large), self.begin(queued().but(gave_way_at=NOW)):
+            self.assertEqual((State.COPYING, None), (after.state, after.lease))
 
 
 class JudgeTest(unittest.TestCase):
@@ -117,9 +106,10 @@ class AfterMoveTest(unittest.TestCase):
         result = MoveResult(decision_for(known, instance, "", (0,), (0,)), status, detail=detail)
         return outcomes.after_move(known, before, result)
 
-    def test_a_guest_that_has_moved_is_let_go_with_a_trial_and_a_cooldown(self):
+    def test_a_guest_that_has_moved_has_a_window_a_cooldown_and_its_lease_until_the_allotment(self):
         expected = record(
-            reason="its move has ended",
+            state=State.LEASED,
+            lease=self.COPYING.lease,
             claim=HomeClaim((0,), NOW),
             window=RollbackWindow((1,), {"guest": 0}, until=NOW + 90),
             moved_at=(NOW,),
@@ -135,65 +125,27 @@ class AfterMoveTest(unittest.TestCase):
             HomeClaim((0,), NOW + 120), self.after(Status.DONE, numa_balancing=True).claim
         )
 
-    def test_an_io_guest_keeps_its_lease_unless_it_is_being_released(self):
-        kept = self.after(Status.DONE, io=True)
-        self.assertEqual((State.LEASED, (0,), None), (kept.state, kept.lease.nodes, kept.move))
+    def test_a_lease_that_is_being_released_is_not_kept(self):
         releasing = self.COPYING.but(state=State.RELEASING)
         self.assertIsNone(self.after(Status.DONE, releasing, io=True).lease)
 
     def test_a_move_that_did_not_arrive_leaves_no_lease_claim_or_trial(self):
         for status, counted in (
             (Status.INTERRUPTED, {}),
-            (Status.SKIPPED, {"failed_at": NOW}),
+            (Status.SKIPPED, {"failed_at": NOW, "moved_at": (NOW,)}),
             (Status.FAILED, {"failed_at": NOW, "moved_at": (NOW,)}),
-            (Status.REVERTED, {"failed_at": NOW, "moved_at": (NOW, NOW)}),
+            (Status.REVERTED, {"failed_at": NOW, "moved_at": (NOW,)}),
         ):
             after = self.after(status, io=True, detail="no room")
             self.assertEqual(record(reason="no room", **counted), after)
 
 
-class FailedSwapTest(unittest.TestCase):
-    def test_a_partner_that_still_waits_is_called_off(self):
-        after = outcomes.after_failed_swap(queued(partners=("failed",)), "failed")
-        self.assertEqual(record(reason="its swap was called off"), after)
-
-    def test_a_copy_under_way_another_swap_and_an_older_move_are_left_alone(self):
-        for partner in (
-            queued(partners=("failed",)).but(state=State.COPYING),
-            queued(partners=("another",)),
-            record(moved_at=(NOW,)),
-        ):
-            self.assertEqual(partner, outcomes.after_failed_swap(partner, "failed"))
-
-    def test_a_partner_that_has_just_moved_gets_no_cooldown_for_it(self):
-        moved = record(window=RollbackWindow((1,), {}), moved_at=(NOW - 9000, NOW - 5000, NOW))
-        after = outcomes.after_failed_swap(moved, "failed")
-        self.assertEqual(moved.but(moved_at=(NOW - 9000, NOW - 5000)), after)
-
-
-class StarvedTest(unittest.TestCase):
-    def starved(self, state, trigger=None):
-        move = trigger and Move((0,), (0,), trigger, "", NOW)
-        before = record(state=state, lease=Lease((0,), 4, Trigger.LEASE, NOW), move=move)
-        return outcomes.after_starving(before, "it waits", NOW)
-
+class GivingWayTest(unittest.TestCase):
     def test_a_guest_keeps_its_home_until_its_next_lease_can_draw_its_pages_back(self):
-        after = self.starved(State.LEASED)
-        self.assertEqual((State.FREE, "it waits"), (after.state, after.reason))
-        self.assertEqual(NOW + 30, after.lease_delay_ends())
-        scattered = host(guest(resident_mib={0: 2048, 1: 2048}))
-        self.assertEqual((0,), account(scattered, records=[after]).homes["guest"])
-        self.assertEqual(NOW + 150, after.claim.until)
-
-    def test_so_does_one_whose_lease_gives_way_to_a_boot_or_a_copy(self):
         before = record(state=State.LEASED, lease=Lease((0,), 4, Trigger.LEASE, NOW))
-        reason = "a guest that is starting or moving needs the cores"
-        self.assertEqual(
-            record(reason=reason, claim=HomeClaim((0,), NOW + 600)),
-            outcomes.after_displacement(before, NOW),
-        )
+        expected = before.but(gave_way_at=NOW, claim=HomeClaim((0,), NOW + 120))
+        self.assertEqual(expected, outcomes.after_giving_way(before, NOW))
 
-    def test_a_copy_is_given_up_unless_bound_guests_need_it(self):
-        for trigger, goes_on in ((Trigger.PLAN, False), (Trigger.SHORTFALL, True)):
-            after = self.starved(State.COPYING, trigger)
-            self.assertEqual((goes_on, None), (bool(after.move), after.claim))
+    def test_a_copy_goes_on(self):
+        before = AfterMoveTest.COPYING
+        self.assertEqual(before.but(gave_way_at=NOW), outcomes.after_giving_way(before, NOW))

@@ -1,9 +1,10 @@
 """What the last minute of samples says of guests and nodes."""
 
+import math
 import unittest
 
 from tests.hosts import guest, host
-from tests.unit.decide.accounts import NOW, tracker
+from tests.unit.decide.accounts import NOW, OPTIONS, tracker
 from tests.unit.decide.plans import two_nodes
 from vnuioa_agent.decide.tracker import Reading, Tracker, Usage, home_of
 from vnuioa_agent.model.snapshot import Kind
@@ -37,14 +38,14 @@ class UsageTest(unittest.TestCase):
 
     def test_the_lasting_usage_is_the_mean(self):
         samples = [two_nodes(guest(demand=d), load={1: load}) for d, load in ((1, 0.25), (3, 0.5))]
-        self.assertEqual(Usage({"guest": 2}, {0: 0, 1: 6}), tracker(*samples).mean_usage)
+        self.assertEqual(Usage({"guest": 2}, {0: 0, 1: 6}), tracker(*samples).usage)
 
     def test_the_first_sample_stands_in_until_there_are_readings(self):
         first = Tracker(Reading(NOW, two_nodes(guest(demand=3), load={1: 0.25})))
-        self.assertEqual(Usage({"guest": 3}, {0: 0, 1: 4}), first.mean_usage)
+        self.assertEqual(Usage({"guest": 3}, {0: 0, 1: 4}), first.usage)
 
     def test_a_node_counts_as_idle_before_it_came_online(self):
-        usage = tracker(two_nodes(), host(load={3: 0.5})).mean_usage
+        usage = tracker(two_nodes(), host(load={3: 0.5})).usage
         self.assertEqual({0: 0, 1: 0, 2: 0, 3: 4}, usage.other)
 
 
@@ -53,38 +54,37 @@ class SamplesTest(unittest.TestCase):
         readings = [Reading(NOW + 10 * i, host()) for i in range(5)]
         seen = Tracker(readings[0])
         for reading in readings[1:]:
-            seen = seen.add(reading, 3)
+            seen = seen.add(reading, OPTIONS, {})
         self.assertEqual((readings[4], tuple(readings[2:])), (seen.latest, seen.readings))
-
-    def test_a_guest_is_known_once_it_is_in_a_full_set_of_samples(self):
-        without, there = host(), host(guest())
-        self.assertTrue(tracker(there, there, there).knows("guest", 3))
-        self.assertFalse(tracker(there, there).knows("guest", 3))
-        self.assertFalse(tracker(without, there, there).knows("guest", 3))
 
     def test_demand_is_the_mean_of_the_samples_that_have_the_guest(self):
         seen = tracker(host(), host(guest(demand=1)), host(guest(demand=4, on=1)))
         self.assertEqual([1, 4], [each.cpu_demand for each in seen.history("guest")])
         self.assertEqual({"guest": guest(demand=2.5, on=1)}, seen.smoothed)
 
-    def test_traffic_counts_at_once_and_outlasts_a_lull_but_a_burst_does_not_last(self):
-        for rates, lasting in (
-            ((10, 10, 9000), 9000),
-            ((9000, 8000, 10), 8000),
-            ((10, 9000, 10), 10),
-            ((9000, 10), 10),
-        ):
+    def test_traffic_counts_once_half_the_samples_show_it(self):
+        for rates, lasting in (((10, 10, 9000), 10), ((9000, 8000, 10), 8000), ((10, 9000), 9000)):
             seen = tracker(*(host(guest(io_per_s=rate)) for rate in rates))
             self.assertEqual(lasting, seen.smoothed["guest"].io_per_s, rates)
 
-    def test_each_overload_is_remembered_until_its_own_time(self):
-        busy = tracker(two_nodes(load={0: 1, 1: 0.875}))
-        seen = busy.with_peaks([0], NOW + 10).with_peaks([1], NOW + 20)
-        usage = Usage({}, {0: 16, 1: 14})
-        self.assertEqual({0: (NOW + 10, usage), 1: (NOW + 20, usage)}, seen.peaks)
-        for later, nodes in ((9, [0, 1]), (10, [1]), (20, [])):
-            self.assertEqual(nodes, list(seen.add(Reading(NOW + later, host()), 3).peaks))
-        self.assertEqual({}, busy.with_peaks([], NOW).peaks)
+    def test_an_io_guest_stays_one_down_to_the_lower_threshold(self):
+        for rates, expected in (((300,), set()), ((500, 300), {"guest"}), ((500, 249), set())):
+            seen = tracker(*(host(guest(io_per_s=rate)) for rate in rates for _ in range(3)))
+            self.assertEqual(expected, seen.io_intensive, rates)
+
+    def test_a_peak_fades_over_ten_times_the_smoothing_and_the_watch_can_raise_it(self):
+        seen = tracker(host(guest(demand=4)), host(guest(demand=1)))
+        self.assertAlmostEqual(4 * math.exp(-10 / 300), seen.peaks["guest"])
+        later = Reading(NOW + 3000, host(guest(demand=1)))
+        self.assertEqual({"guest": 1}, seen.add(later, OPTIONS, {}).peaks)
+        self.assertEqual({"guest": 3}, seen.add(later, OPTIONS, {"guest": 3, "ended": 9}).peaks)
+
+    def test_the_slow_mean_starts_from_a_full_set_of_samples_and_then_follows_slowly(self):
+        busy, calm = (two_nodes(guest(demand=d), load={1: d / 16}) for d in (3, 0))
+        self.assertEqual(Usage({"guest": 2}, {0: 0, 1: 2}), tracker(calm, busy, busy).slow_usage)
+        slow = tracker(busy, busy, busy, calm).slow_usage
+        for cpus in slow.guests["guest"], slow.other[1]:
+            self.assertAlmostEqual(2 + math.exp(-10 / 300), cpus)
 
 
 class HomeTest(unittest.TestCase):

@@ -148,7 +148,8 @@ class BootTest(SimulatedTestCase):
             self.agent.controller.boot_placer.starting("stopped", False)
         self.assertEqual({0: 128}, self.boot(None, vcpus=4, specs=IO_FLAVOR).resident_mib())
         self.cycles(2)
-        self.assertEqual(["guest"], self.leased_on_record())
+        self.assertNotIn("stopped", self.leased_on_record())
+        self.assertIn("guest", self.leased_on_record())
 
 
 class BootLeaseTest(SimulatedTestCase):

@@ -68,12 +68,11 @@ class CapacityTest(ChipletTestCase):
         self.host.start_hog(NODE_0, 18)
         self.assertLessEqual(self.wait_until(lambda: not self.held(guest), 10), 3)
         self.assertEqual(0, guest.wait_s)
-        self.assertIn("slower on shared cores", self.record(guest).reason)
 
-    def test_it_lasts_if_the_other_cores_are_shared_too_or_locality_is_worth_more(self):
+    def test_it_lasts_if_no_core_is_shared_or_the_others_are_too(self):
         guest = self.boot(0, io=TRAFFIC, demand=2)
         self.leased(conf="")
-        for busy_cpus in ((11, 0), (18, 20)):
+        for busy_cpus in ((10, 0), (18, 20)):
             hogs = list(map(self.host.start_hog, self.host.cpus, busy_cpus))
             self.wait(8)
             self.assertEqual(NODE_0, self.held(guest), busy_cpus)
@@ -85,7 +84,7 @@ class CacheLeaseTest(ChipletTestCase):
     def test_it_is_off_unless_the_option_or_the_flavor_asks(self):
         plain, asking = self.boot(0, "plain"), self.boot(1, "asking", specs=ONE)
         plain_cpus, asking_cpus = self.leased(plain, asking, conf="")
-        self.assertEqual(set(), plain_cpus)
+        self.assertEqual(NODE_0, plain_cpus)
         self.assertIn(asking_cpus, CACHES[3:])
 
     def test_busy_guests_get_different_caches_of_their_home_and_no_page_moves(self):
@@ -97,13 +96,13 @@ class CacheLeaseTest(ChipletTestCase):
 
     def test_an_idle_guest_or_one_that_declines_gets_none(self):
         guests = self.boot(0, "idle", demand=0), self.boot(0, "declines", specs=ANY)
-        self.assertEqual([set(), set()], self.leased(*guests))
+        self.assertEqual([set(), NODE_0], self.leased(*guests))
 
     def test_a_guest_gets_the_fewest_caches_that_have_a_core_for_each_vcpu(self):
         wide, wider = self.boot(0, "wide", vcpus=6), self.boot(1, "wider", vcpus=10)
         wide_cpus, wider_cpus = self.leased(wide, wider)
         self.assertIn(wide_cpus, (CACHES[0] | CACHES[1], CACHES[1] | CACHES[2]))
-        self.assertEqual(set(), wider_cpus)
+        self.assertEqual(set(range(24, 48)), wider_cpus)
         self.assertIn("needs all the caches", self.shown(wider)["cache_refusal"])
 
     def test_an_io_guest_is_moved_to_its_nic_and_ends_in_a_cache_there(self):
@@ -111,11 +110,10 @@ class CacheLeaseTest(ChipletTestCase):
         self.assertIn(self.leased(guest)[0], CACHES[:3])
         self.assertEqual([0], list(guest.resident_mib()))
 
-    def test_a_burst_in_its_cache_lets_it_go_within_3_s(self):
+    def test_a_burst_in_its_cache_widens_its_lease_to_the_node_within_3_s(self):
         guest = self.boot(0)
         self.host.start_hog(self.leased(guest)[0], 16)
-        self.assertLessEqual(self.wait_until(lambda: not self.held(guest), 10), 3)
-        self.assertIn("waits for a CPU", self.record(guest).reason)
+        self.assertLessEqual(self.wait_until(lambda: self.held(guest) == NODE_0, 10), 3)
 
     def test_its_lease_outlives_a_restart_and_ends_with_the_option(self):
         guest = self.boot(0)
@@ -123,7 +121,7 @@ class CacheLeaseTest(ChipletTestCase):
         self.agent.controller.journal.close()
         self.assertEqual(([cache], taken), (self.leased(guest), len(self.results)))
         self.agent.controller.journal.close()
-        self.assertEqual([set()], self.leased(guest, conf=""))
+        self.assertEqual([NODE_0], self.leased(guest, conf=""))
 
     def test_a_cache_that_the_guests_own_cpuset_cuts_is_passed_over(self):
         self.tree.write("etc/nova/nova.conf", "[compute]\ncpu_shared_set = 0-47")
@@ -135,7 +133,7 @@ class CacheLeaseTest(ChipletTestCase):
         guest = self.boot(0, specs=ONE)
         for name in ("enabled", "aggr_tolerance"):
             self.tree.write(f"sys/kernel/debug/sched/llc_balancing/{name}", 1)
-        self.assertEqual([set()], self.leased(guest))
+        self.assertEqual([NODE_0], self.leased(guest))
         self.assertIn("the kernel's", self.shown(guest)["cache_refusal"])
         self.tree.write("sys/kernel/debug/sched/llc_balancing/enabled", 0)
         self.wait(30)

@@ -144,12 +144,12 @@ class ReleaseTest(LeasesTestCase):
 
     def test_a_change_by_another_thread_is_not_lost(self):
         def overtaken(record):
-            if not record.times_wanted:
-                self.change(times_wanted=1)
+            if not record.failed_at:
+                self.change(failed_at=1)
             return record
 
         self.leases.release(self.leased, "it is idle", change=overtaken)
-        self.assert_guest(self.free.but(reason="it is idle", times_wanted=1), ALL_CPUS)
+        self.assert_guest(self.free.but(reason="it is idle", failed_at=1), ALL_CPUS)
 
     def test_a_decision_from_an_outdated_record_is_dropped(self):
         current = self.change(reason="it has changed")

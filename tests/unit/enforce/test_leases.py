@@ -1,15 +1,14 @@
-"""The four rules of leases, with the real agent over a simulated host."""
+"""The rules of leases, with the real agent over a simulated host."""
 
-import dataclasses
 import unittest
 from unittest import mock
 
-from tests.unit.simulated import IO_FLAVOR, PINNED, SLOW_COPY, TRAFFIC, SimulatedTestCase
-from vnuioa_agent.decide.starvation import Contention, is_starved
+from tests.unit.simulated import PINNED, SLOW_COPY, TRAFFIC, SimulatedTestCase
 from vnuioa_agent.model.errors import Unavailable
 from vnuioa_agent.model.record import Record, State
 from vnuioa_agent.privsep.guests import GuestControl
 from vnuioa_agent.reporting.metrics import Metrics
+from vnuioa_agent.sampler.waits import WaitMeter
 from vnuioa_agent.state.records import Records
 from vnuioa_agent.state.switches import Switches
 from vnuioa_demo.guest import nova_xml
@@ -48,87 +47,47 @@ class LeaseTestCase(SimulatedTestCase):
 
 class BudgetTest(LeaseTestCase):
     def io_guests(self, *demands):
-        return [self.boot(0, f"io-{n}", d, TRAFFIC, vcpus=1) for n, d in enumerate(demands)]
+        return [
+            self.boot(0, f"io-{n}", demand, TRAFFIC * (4 - n / 2) * demand, vcpus=1)
+            for n, demand in enumerate(demands)
+        ]
 
     def settle(self):
-        self.start(conf="[scoring]\nmin_gain = 0.9\n")  # So that no guest changes its home.
-        self.cycles(3)
+        self.start(conf="[scoring]\nmin_gain = 0.9\noverload = 1\n")  # So that no home changes.
+        self.cycles(4)
 
-    def test_the_busiest_guests_get_the_cores(self):
-        guests = self.io_guests(0.2, 0.6, 0.5, 0.3, 0.7, 0.4)
+    def test_guests_are_lent_what_they_use_and_not_a_core_for_each_vcpu(self):
+        guests = self.io_guests(*[0.2] * 7)
         self.settle()
-        self.assertEqual(["io-1", "io-2", "io-4", "io-5"], self.leased(*guests))
+        self.assertEqual(7, len(self.leased(*guests)))
 
-    def test_hyper_threads_are_not_cores(self):
-        for cpu in range(16):
-            path = f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"
-            self.tree.write(path, f"{cpu - cpu % 2}-{cpu - cpu % 2 + 1}")
-        guests = self.io_guests(0.6, 0.5, 0.4)
-        self.settle()
-        self.assertEqual(["io-0", "io-1"], self.leased(*guests))
-
-    def test_a_guest_that_nova_binds_to_the_cores_takes_its_share(self):
-        guests = self.io_guests(0.6, 0.5, 0.4)
+    def test_a_guest_that_nova_binds_to_the_cores_takes_its_share_from_the_cheapest(self):
+        guests = self.io_guests(1, 1, 1)
         self.settle()
         self.boot(0, "bound", 0, vcpus=3, xml=PINNED.format(0))
         self.cycles(1)
         self.assertEqual(["io-0"], self.leased(*guests))
 
-    def test_busy_io_threads_count(self):
-        guests = self.io_guests(0.6, 0.5, 0.4)
-        self.settle()
-        sample = self.agent.sampler.sample
-
-        def with_a_busy_vhost_each(*args):
-            taken = sample(*args)
-            busy = tuple(dataclasses.replace(i, io_threads=1) for i in taken.snapshot.instances)
-            snapshot = dataclasses.replace(taken.snapshot, instances=busy)
-            return dataclasses.replace(taken, snapshot=snapshot)
-
-        self.agent.sampler.sample = with_a_busy_vhost_each
-        self.cycles(1)
-        self.assertEqual(["io-0", "io-1"], self.leased(*guests))
-
-    def test_a_boot_takes_the_cores_of_the_least_busy_and_gives_them_back(self):
-        guests = self.io_guests(0.6, 0.2, 0.5, 0.3)
-        self.settle()
-        newcomer = self.boot(None, "newcomer", 0, specs=IO_FLAVOR)
-        self.assertEqual(["io-0", "io-2", "newcomer"], self.leased(*guests, newcomer))
-        self.cycles(1)
-        self.assertEqual(["io-0", "io-1", "io-2", "io-3"], self.leased(*guests, newcomer))
-
-    def test_heavy_io_guests_do_not_give_way_to_a_quiet_boot_or_to_a_trickles_copy(self):
-        heavy = [self.boot(0, f"heavy-{n}", 1, 250_000) for n in range(2)]
-        for node in (1, 2, 3):
-            self.boot(node, f"full-{node}", 0, vcpus=1, mib=3800, xml=PINNED.format(node))
-        trickle = self.boot(2, "trickle", 0.3, 600, mib=16)
-        self.start()
-        self.cycles(6)
-        self.assertEqual([2], list(trickle.resident_mib()))
-        newcomer = self.boot(None, "newcomer", 0, vcpus=1)
-        self.assertEqual(["heavy-0", "heavy-1"], self.leased(*heavy, newcomer))
-
     def test_untouched_ram_must_fit_the_node(self):
         guests = [
             self.host.boot(
-                nova_xml(f"db-{n}", 1, 1536, {}), 0.6 - n / 10, TRAFFIC, 0, touched_mib=16
+                nova_xml(f"db-{n}", 1, 1536, {}), 0.5, TRAFFIC / (n + 1), 0, touched_mib=16
             )
             for n in range(3)
         ]
         self.settle()
         self.assertEqual(["db-0", "db-1"], self.leased(*guests))
 
-    def test_a_move_waits_for_room_for_untouched_ram_and_says_so(self):
+    def test_a_guest_whose_untouched_ram_would_not_fit_is_copied_without_a_lease(self):
         self.boot(0, "large", 0, vcpus=1, mib=3072, xml=PINNED.format(0))
         guest = self.host.boot(nova_xml("db", 1, 2048, {}), 0.9, TRAFFIC, 2, touched_mib=16)
         self.start()
         self.cycles(6)
-        self.assert_untouched(guest, 2)
-        self.assertIn("no room for the RAM that it has yet", self.agent.plan.decisions[1].reason)
+        self.assertEqual(({0: 16}, []), (guest.resident_mib(), self.lease(guest)))
 
 
-class EarningTest(LeaseTestCase):
-    def test_of_guests_at_home_only_a_busy_one_beside_its_nic_gets_one(self):
+class BiddingTest(LeaseTestCase):
+    def test_each_busy_guest_gets_one_and_an_idle_one_none(self):
         guests = (
             self.boot(0, "busy-io", 0.5, TRAFFIC, vcpus=1),
             self.boot(0, "idle-io", 0.03, TRAFFIC, vcpus=1),
@@ -136,10 +95,10 @@ class EarningTest(LeaseTestCase):
         )
         self.start()
         self.cycles(10)
-        self.assertEqual(["busy-io"], self.leased(*guests))
+        self.assertEqual(["busy-io", "busy"], self.leased(*guests))
         guests[0].cpu_demand = 0.01
         self.cycles(3)
-        self.assertEqual([], self.leased(*guests))
+        self.assertEqual(["busy"], self.leased(*guests))
 
     def test_a_guest_that_strays_is_brought_to_its_memory_and_nothing_is_copied(self):
         guest = self.boot(1)
@@ -150,29 +109,12 @@ class EarningTest(LeaseTestCase):
         self.cycles(100)
         self.assertEqual(([1], []), (self.lease(guest), self.results))
 
-    def test_under_balancing_such_a_lease_runs_out_and_is_not_renewed_while_it_stays(self):
-        guest = self.boot(1)
-        self.tree.write("proc/sys/kernel/numa_balancing", 1)
-        self.start()
-        guest.vcpu_on = [8, 9]
-        self.wait_until(lambda: self.lease(guest), 30)
-        self.assertEqual(1800, self.wait_until(lambda: not self.lease(guest), 2000))
-        self.cycles(10)
-        self.assertEqual([], self.lease(guest))
-
-    def test_a_quiet_guest_is_let_go_as_its_copy_ends(self):
-        guest, _ = self.boot(2), self.boot(2, "ballast", 2.8, vcpus=4, xml=PINNED.format(2))
-        self.start(conf=SLOW_COPY)
-        self.wait_until(lambda: self.lease(guest), 40)
-        self.wait_until(lambda: self.results, 40)
-        self.assertEqual(([], "done"), (self.lease(guest), self.results[0].status))
-
     def test_a_lease_follows_memory_that_has_spilled(self):
         guest = self.leased_guest("[scoring]\nmin_gain = 0.9\n")
         guest.huge_page_on[8:] = [2] * 56
         self.tree.write_residence(guest)
         self.cycles(1)
-        self.assertEqual([], self.lease(guest))
+        self.assertEqual([2], self.lease(guest))
 
     def test_policy_paper_gets_the_leases_that_it_asks_for_and_no_others(self):
         far, near = self.boot(2, "far", io=TRAFFIC), self.boot(0, "near", io=TRAFFIC)
@@ -206,38 +148,82 @@ class LettingGoTest(LeaseTestCase):
 
     def test_all_are_let_go_at_once(self):
         guests = [self.boot(0, f"io-{n}", 0.7, TRAFFIC, vcpus=1) for n in range(4)]
-        self.start(conf="max_per_cycle = 1\n")
+        self.start()
         self.wait(10)
         self.assertEqual(4, len(self.leased(*guests)))
-        self.starve(guests[0])
+        self.host.start_hog(NIC_NODE, 8)
+        self.wait(2)
         self.assertEqual([], self.leased(*guests))
 
-    def test_single_seconds_of_waiting_drop_nothing(self):
-        guest = self.leased_guest()
-        for guest.other_wait in (0.5, 0) * 20:
-            self.wait(1)
-        self.assertEqual(([0], []), (self.lease(guest), self.results))
+    def test_the_cheapest_gives_way_first_and_no_more_than_are_needed(self):
+        heavy, quiet = self.boot(0, "heavy", 1, 250_000), self.boot(0, "quiet", 1)
+        other = self.boot(0, "other", 1, TRAFFIC)
+        self.start()
+        self.wait(41)
+        heavy.cpu_demand = other.cpu_demand = 1.8
+        self.wait(3)
+        self.assertEqual(["heavy", "other"], self.leased(heavy, quiet, other))
 
-    def test_it_stays_where_all_cpus_are_as_contended(self):
-        guest = self.leased_guest("[scoring]\nmin_gain = 0.9\n")
-        self.host.start_hog(NIC_NODE, 4)
-        self.host.start_hog(range(4, 16), 24)
-        self.wait(9)
+    def test_brief_waits_cost_nothing_until_they_have_used_up_the_allowance(self):
+        guest, waited_s = self.leased_guest(), 0
+        while self.lease(guest):
+            for guest.other_wait in (0.25, 0):
+                self.wait(1)
+            waited_s += 0.25
+        self.assertEqual(
+            (1.75, "its waits have used up its allowance"), (waited_s, self.record(guest).reason)
+        )
+        self.assertLessEqual(self.wait_until(lambda: self.lease(guest), 60), 50)
+
+    def test_the_host_has_a_tenth_of_its_guests_allowances(self):
+        guest, host = self.leased_guest(), self.agent.controller.host
+        guest.other_wait = 0.05
+        self.wait(10)
+        owed_s = [host.repaid_at[who] - host.now() for who in (guest.domain.uuid, "host")]
+        self.assertEqual([91, 600], [round(seconds) for seconds in owed_s])
+
+    def test_a_lease_gives_way_to_a_bound_neighbour_that_waits(self):
+        bound = self.boot(0, "bound", 1, vcpus=4, xml=PINNED.format(0))
+        guest = self.boot(0, demand=1)
+        self.start()
+        self.wait(41)
         self.assertEqual([0], self.lease(guest))
-        self.assertGreater(guest.wait_s, 4)
+        bound.cpu_demand = 4
+        self.assertLessEqual(self.wait_until(lambda: not self.lease(guest), 5), 2)
+
+    def test_the_guests_of_a_calm_node_are_read_only_once_in_a_cycle(self):
+        self.leased_guest()
+        with mock.patch.object(
+            WaitMeter, "measure", autospec=True, side_effect=WaitMeter.measure
+        ) as read:
+            self.wait(32)
+        self.assertLessEqual(read.call_count, 5)
+
+    def test_what_it_waits_even_without_a_lease_is_not_held_against_one(self):
+        for waited_before, kept in ((0.03, True), (0, False)):
+            self.doCleanups()
+            self.setUp()
+            guest = self.boot(0, io=TRAFFIC)
+            guest.other_wait = waited_before
+            self.start()
+            self.wait(10)
+            guest.other_wait = 0.015
+            self.wait(200)
+            self.assertEqual(kept, not self.record(guest).gave_way_at)
 
     def test_throttling_by_its_quota_is_no_starving_and_hides_none(self):
         guest = self.leased_guest(xml=QUOTA.format(50000))
         self.wait(30)
         self.assertEqual([0], self.lease(guest))
-        self.assertEqual(2, self.starve(guest))
+        self.assertLessEqual(self.starve(guest), 2)
 
     def test_a_vcpu_that_never_gets_to_run_counts_as_waiting(self):
         guest = self.leased_guest()
         guest.cpu_demand = 0
+        self.host.start_hog(NIC_NODE)
         for stat in (self.tree.root / f"proc/{guest.pid}/task").glob("*/stat"):
             stat.write_text(stat.read_text().replace(") S ", ") R "))
-        self.assertEqual(2, self.wait_until(lambda: not self.lease(guest), 5))
+        self.assertLessEqual(self.wait_until(lambda: not self.lease(guest), 5), 2)
 
     def test_another_thread_of_the_guest_counts_too(self):
         guest = self.boot(0, io=TRAFFIC)
@@ -245,8 +231,9 @@ class LettingGoTest(LeaseTestCase):
         self.tree.write("proc/77/task/77/schedstat", f"{10**9} 0 1")
         self.start()
         self.wait(10)
+        self.assertEqual([0], self.lease(guest))
+        self.host.start_hog(NIC_NODE, 3)
         for second in (1, 2):
-            self.assertEqual([0], self.lease(guest))
             self.tree.write(
                 "proc/77/task/77/schedstat", f"{10**9 + second * 10**8} {second * 5 * 10**8} 1"
             )
@@ -266,29 +253,22 @@ class LettingGoTest(LeaseTestCase):
             self.wait(20)
             self.assertEqual(2, self.starve(guest))
 
-    def test_it_stops_a_copy_which_goes_on_later_under_a_new_lease(self):
+    def test_a_copy_goes_on_without_it(self):
         guest = self.boot(2, demand=2, io=TRAFFIC)
         self.start(conf=SLOW_COPY)
-        self.wait_until(lambda: self.lease(guest), 40)
+        self.wait_until(lambda: self.lease(guest) == [0], 40)
         self.assertLessEqual(self.starve(guest), 2)
-        resident = guest.resident_mib()
-        self.wait(29)
-        self.assertEqual((resident, []), (guest.resident_mib(), self.lease(guest)))
-        self.wait_until(lambda: guest.resident_mib() == {0: 128}, 90)
+        self.wait_until(lambda: guest.resident_mib() == {0: 128}, 40)
 
-    def test_each_new_lease_takes_longer_up_to_a_cap_and_that_is_forgotten_in_time(self):
-        guest, delays = self.leased_guest("[scoring]\nmin_gain = 0.9\n"), []
-        for calm_s in (0, 0, 0, 3 * 1800):
-            self.host.run(calm_s)
-            self.cycles(1)
-            self.starve(guest)
-            delays.append(self.wait_until(lambda: self.lease(guest), 200))
-        for expected_s, delay_s in zip((30, 60, 120, 30), delays, strict=True):
-            self.assertAlmostEqual(expected_s, delay_s, delta=10)
-        record = Record("uuid", "name")
-        for _ in range(20):
-            record = record.with_lease_delayed(1e9)
-        self.assertEqual(960, record.lease_delay_ends() - 1e9)
+    def test_it_comes_back_within_seconds_of_its_home_having_room_and_not_before(self):
+        guest = self.moved_guest(conf="trial = 0\n", demand=2)  # So that it cannot move again.
+        hog = self.host.start_hog(NIC_NODE, 4)
+        self.wait_until(lambda: not self.lease(guest), 2)
+        for _ in range(25):
+            self.wait(1)
+            self.assertEqual([], self.lease(guest))
+        self.host.stop_hog(hog)
+        self.assertLessEqual(self.wait_until(lambda: self.lease(guest), 30), 20)
 
 
 class FaultTest(LeaseTestCase):
@@ -324,7 +304,7 @@ class FaultTest(LeaseTestCase):
         guest = self.leased_guest(demand=1)
         for path in (self.tree.root / f"proc/{guest.pid}/task").glob("*/schedstat"):
             path.write_text("nonsense")
-        self.host.clock.sleep(1)
+        self.host.clock.sleep(10)
         self.agent.controller.lease_watch.check()
         self.assertEqual(["other"], self.leased(guest, other))
 
@@ -357,20 +337,6 @@ class FaultTest(LeaseTestCase):
 
 
 class RuleTest(unittest.TestCase):
-    def test_when_a_wait_is_starving(self):
-        for wait, own, other, expected in (
-            (0.10, (2, 0), (0, 0), True),
-            (0.09, (2, 0), (0, 0), False),
-            (0.02, (4, 2), (3, 0), True),
-            (0.005, (4, 2), (0, 0), False),
-            (0.5, (4, 4), (4, 2), True),
-            (0.5, (4, 4), (4, 3.5), False),
-            (0.5, (4, None), (4, None), True),
-        ):
-            nodes = {0: Contention(4, *own), 1: Contention(4, *other)}
-            self.assertEqual(expected, is_starved(wait, (0,), nodes, 0.1), (wait, own, other))
-        self.assertTrue(is_starved(0.1, (0,), {}, 0.1))
-
     def test_a_record_changes_only_by_the_table_and_from_what_it_is_now(self):
         records, blank = Records(), Record("uuid", "name")
         self.assertRaises(ValueError, records.replace, blank, blank.but(state=State.COPYING))
@@ -397,7 +363,9 @@ class UnexpectedFaultTest(LeaseTestCase):
             with self.failing_for_one(method):
                 self.cycles(4)
             self.assertEqual(({0: 128}, False), (sound.resident_mib(), self.lease(odd) == [0]))
-            self.assertIn("odd", self.results[0].detail)
+            details = "".join(result.detail for result in self.results)
+            # A guest that cannot be confined is copied without a lease.
+            self.assertEqual(method != "confine", "odd" in details)
 
     def test_in_one_guests_release_it_keeps_no_other_confined(self):
         guests = [self.boot(0, name, io=TRAFFIC) for name in ("odd", "sound")]

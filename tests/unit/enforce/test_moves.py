@@ -24,7 +24,7 @@ class MoveTest(SimulatedTestCase):
         guest = self.boot(2, io=TRAFFIC)
         self.start()
         self.cycles(2)
-        self.assert_untouched(guest, 2)
+        self.assert_stayed(guest, 2)
         self.cycles(1)
         self.assertEqual(({0, 1, 2, 3}, {0: 128}), (self.tree.cpuset(guest), guest.resident_mib()))
         self.cycles(60)
@@ -58,7 +58,7 @@ class MoveTest(SimulatedTestCase):
         self.start()
         self.cycles(4)
         self.assertEqual({1, 2}, self.tree.cpuset(inside))
-        self.assert_untouched(outside, 2)
+        self.assertEqual(({8, 9}, {2: 128}), (self.tree.cpuset(outside), outside.resident_mib()))
 
     def test_a_cpu_that_goes_offline_between_samples_is_not_in_the_move(self):
         guest = self.boot(2, io=TRAFFIC)
@@ -96,16 +96,6 @@ class MoveTest(SimulatedTestCase):
 
 
 class PaceTest(SimulatedTestCase):
-    def test_moves_in_one_cycle_are_capped(self):
-        for number in range(5):
-            self.boot(2, f"guest-{number}", demand=0.2, io=TRAFFIC, mib=16)
-        self.start(conf="[moves]\nmax_per_cycle = 2\n")
-        counts = []
-        for _ in range(5):
-            self.cycles(1)
-            counts.append(len(self.results))
-        self.assertEqual([0, 0, 2, 4, 5], counts)
-
     def test_calls_keep_to_their_rate_under_any_policy_even_if_they_move_nothing(self):
         guest, times = self.boot(2, mib=256), []
         # The paper's policy copies a quiet guest's memory. A quarter is there already.
@@ -126,11 +116,18 @@ class PaceTest(SimulatedTestCase):
         self.boot(2, "io", demand=2, io=TRAFFIC)
         self.boot(0, "quiet", demand=2)
         self.boot(2, "ballast", demand=1, xml=PINNED.format(2))
-        self.start(conf="[moves]\nmax_per_cycle = 1\n")
-        for _ in range(6):
-            self.cycles(1)
+        self.start(conf=SLOW_COPY)
+        for _ in range(120):
+            self.wait(1)
             self.assertLessEqual(self.host.load(0), 0.75)
         self.assertEqual([("quiet", "done"), ("io", "done")], self.outcomes())
+
+    def test_a_guest_does_not_wait_for_a_long_copy_that_only_makes_room_for_its_load(self):
+        self.boot(2, "io", demand=2, io=TRAFFIC, mib=16)
+        self.boot(0, "quiet", demand=2, mib=512)
+        self.start(conf=SLOW_COPY)
+        self.wait(200)
+        self.assertEqual([("io", "done"), ("quiet", "done")], self.outcomes())
 
     def test_two_guests_can_swap_nodes(self):
         io, quiet = self.boot(2, "io", demand=2, io=TRAFFIC), self.boot(0, "quiet", demand=2)
@@ -146,14 +143,6 @@ class PaceTest(SimulatedTestCase):
         self.cycles(10)
         self.assertEqual([True, False], [0 in guest.resident_mib() for guest in (heavy, trickle)])
 
-    def test_a_slight_gain_waits_for_a_far_greater_one_that_is_planned_for_the_same_node(self):
-        self.boot(3, "slight", 0.2, 600)
-        self.start()
-        self.cycles(1)
-        self.boot(2, "heavy", 1.4, 250_000)
-        self.cycles(6)
-        self.assertEqual([("heavy", "done"), ("slight", "done")], self.outcomes())
-
     def test_relief_does_not_wait_because_two_like_nodes_take_turns_at_being_idler(self):
         guest, _ = self.boot(2), self.boot(2, "ballast", 2.8, vcpus=4, xml=PINNED.format(2))
         others = [self.boot(n, f"other-{n}", 2, xml=PINNED.format(n)) for n in (0, 1, 3)]
@@ -163,32 +152,38 @@ class PaceTest(SimulatedTestCase):
             self.cycles(1)
         self.assertNotIn(2, guest.resident_mib())
 
-    def test_no_guest_is_confined_before_its_copy_can_start(self):
+    def test_no_guest_is_held_away_from_its_memory_before_its_copy_can_start(self):
         guests = [self.boot(2, f"guest-{n}", demand=0.5, io=TRAFFIC, vcpus=1) for n in range(3)]
         self.start(conf=SLOW_COPY)
         for _ in range(200):
             self.wait(1)
-            self.assertEqual([], [g for g in guests if self.lease(g) and 0 not in g.resident_mib()])
+            self.assertEqual([], [g for g in guests if set(self.lease(g)) - set(g.resident_mib())])
         self.assertEqual([{0: 128}] * 3, [guest.resident_mib() for guest in guests])
 
-    def test_plans_count_only_while_they_name_the_same_nodes(self):
-        guest = self.boot(2, io=TRAFFIC)
-        self.start(smoothing_s=10)
-        self.cycles(2)
-        self.boot(0, "large", demand=0, mib=3900, xml=PINNED.format(0))
-        self.cycles(2)
-        self.assertEqual({2: 128}, guest.resident_mib())
-        self.cycles(1)
-        self.assertIn(guest.resident_mib(), ({1: 128}, {3: 128}))
-
-    def test_a_large_copy_waits_until_its_gain_has_lasted_long_enough_to_repay_it(self):
-        small = self.boot(2, "small", demand=0.1, io=TRAFFIC, mib=16)
-        large = self.boot(2, "large", demand=0.1, io=TRAFFIC, mib=3072)
-        self.start()
-        self.cycles(4)
+    def test_a_gain_must_repay_its_copy(self):
+        small = self.boot(2, "small", demand=0.04, io=600, mib=16)
+        large = self.boot(2, "large", demand=0.04, io=600, mib=3072)
+        self.start(conf="payback = 400\n")
+        self.cycles(8)
         self.assertEqual(({0: 16}, {2: 3072}), (small.resident_mib(), large.resident_mib()))
-        self.cycles(2)
-        self.assertIn(0, large.resident_mib())
+
+    def test_relief_interrupts_a_long_copy_which_goes_on_afterwards(self):
+        large = self.boot(2, "large", 1, TRAFFIC, mib=2048)
+        crowd = [self.boot(1, f"crowd-{n}", 0.5, mib=16) for n in range(2)]
+        self.start(conf=SLOW_COPY)
+        self.wait_until(lambda: large.copied_mib, 40)
+        for guest in crowd:
+            guest.cpu_demand = 1.9
+        self.wait_until(lambda: any(1 not in guest.resident_mib() for guest in crowd), 45)
+        self.assertEqual(("large", "interrupted"), self.outcomes()[0])
+        self.wait_until(lambda: large.resident_mib() == {0: 2048}, 600)
+
+    def test_a_node_is_overloaded_until_the_pages_have_moved(self):
+        crowd = [self.boot(1, f"crowd-{n}", 1.9, mib=1024) for n in range(2)]
+        self.start(conf=SLOW_COPY)
+        self.wait(120)
+        self.assertTrue(any(guest.copied_mib for guest in crowd))
+        self.assertEqual({1}, self.agent.view().overloaded)
 
     def test_an_idle_guest_is_not_moved_and_so_has_no_cooldown_when_its_traffic_comes(self):
         guest = self.boot(2, demand=0.01, specs=IO_FLAVOR)
@@ -226,18 +221,18 @@ class SwapTest(SimulatedTestCase):
 
     def test_the_next_agent_makes_its_second_half(self):
         self.start(conf=SLOW_COPY)
-        self.wait_until(lambda: self.results, 100)
+        self.wait_until(lambda: self.moves(), 100)
         self.agent.stop()
         self.start()
-        self.cycles(1)
+        self.cycles(4)
         self.assertEqual(({0: 128}, {2: 128}), self.homes())
 
-    def test_if_its_second_half_fails_the_first_guest_goes_back_without_a_cooldown(self):
+    def test_if_its_second_half_fails_the_first_guest_goes_back(self):
         self.start(conf=SLOW_COPY)
         move = self.host.move
         self.host.move = lambda pid, *args: pid == self.io.pid or move(pid, *args)
-        self.wait_until(lambda: self.homes() == ({2: 128}, {2: 128}), 100)
-        self.wait_until(lambda: self.homes() == ({2: 128}, {0: 128}), 120)
+        self.wait_until(lambda: self.quiet.copied_mib, 100)
+        self.wait_until(lambda: self.homes() == ({2: 128}, {0: 128}), 360)
 
 
 class CopyRateTest(SimulatedTestCase):
@@ -269,9 +264,10 @@ class TroubleTest(SimulatedTestCase):
 
     def test_a_guest_that_migrates_resizes_or_is_snapshotted_is_left_alone(self):
         with mock.patch.object(self.host, "idle_domain", side_effect=Busy("migrating")):
-            self.cycles(10)
-        self.assert_untouched(self.guest, 2)
-        self.assert_result("skipped", "migrating")
+            self.cycles(3)
+        self.assert_stayed(self.guest, 2)
+        self.assert_result("interrupted", "migrating")
+        self.wait_until(lambda: self.guest.copied_mib, 60)
 
     def check_it_is_let_go_mid_copy_and_moved_later(self, error):
         self.cycles(3)
@@ -307,7 +303,7 @@ class TroubleTest(SimulatedTestCase):
         self.assert_result("reverted", "128 MiB would not move")
         self.assertEqual((0, [2]), (self.results[0].copied_mib, self.host.nodes_of(self.guest)))
         self.cycles(4)
-        self.assertIn("cooldown after a move, for 60 min", self.agent.plan.decisions[0].reason)
+        self.assertIn("cooldown after a move, for 5 min", self.agent.plan.decisions[0].reason)
 
     def test_pages_that_stay_under_kernel_balancing_are_left_to_it(self):
         self.tree.write("proc/sys/kernel/numa_balancing", 1)
@@ -324,7 +320,7 @@ class TroubleTest(SimulatedTestCase):
         with mock.patch.object(self.host, "idle_domain", take_the_memory):
             self.cycles(3)
         self.assert_result("skipped", "node 0 no longer has the free memory")
-        self.assert_untouched(self.guest, 2)
+        self.assert_stayed(self.guest, 2)
 
     def test_a_copy_stops_when_huge_pages_split(self):
         def split(*args):

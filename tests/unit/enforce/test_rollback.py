@@ -6,15 +6,17 @@ MOVED, UNDONE = ("plan", "move", "done"), ("undo", "move", "done")
 
 
 class UndoTest(SimulatedTestCase):
-    def test_a_move_after_which_the_guest_waits_is_undone_and_not_tried_again_soon(self):
+    def test_a_move_after_which_the_guest_waits_is_undone_and_tried_only_once_more(self):
         guest = self.moved_guest()
         guest.other_wait = 0.07
         self.cycles(3)
-        self.assertEqual(([], {2: 128}), (self.lease(guest), guest.resident_mib()))
-        self.assertIn("it waits for a CPU 7% of the time", self.results[-1].decision.reason)
-        guest.other_wait = 0
-        self.cycles(60)
-        self.assertEqual([MOVED, UNDONE], self.history())
+        self.assert_stayed(guest, 2)
+        (undo,) = (result for result in self.results if result.trigger == "undo")
+        self.assertIn("it waits for a CPU 7% of the time", undo.decision.reason)
+        for _ in range(360):
+            guest.other_wait = 0.07 * (0 in guest.resident_mib())
+            self.cycles(1)
+        self.assertEqual([MOVED, UNDONE] * 2, self.moves())
 
     def test_pages_go_back_even_if_a_few_lay_on_the_new_node_before(self):
         self.check_undo_with_a_few_pages_on(0)
@@ -30,7 +32,7 @@ class UndoTest(SimulatedTestCase):
         self.cycles(4)
         guest.other_wait = 0.07
         self.cycles(3)
-        self.assertEqual([MOVED, UNDONE], self.history())
+        self.assertEqual([MOVED, UNDONE], self.moves())
         self.assertEqual({2: 128}, guest.resident_mib())
 
     def test_a_move_after_which_a_neighbour_waits_is_undone(self):
@@ -47,16 +49,16 @@ class UndoTest(SimulatedTestCase):
         waiting.other_wait = 0.3
         guest = self.moved_guest()
         distant.other_wait = 0.3
-        for guest.other_wait in (0.07, 0.07, 0) * 3:
+        for guest.other_wait in (0.07, 0, 0) * 3:
             self.cycles(1)
-        self.assertEqual([MOVED], self.history())
+        self.assertEqual([MOVED], self.moves())
 
     def test_a_wait_after_the_trial_undoes_nothing(self):
         guest = self.moved_guest()
         self.cycles(12)
         guest.other_wait = 0.07
         self.cycles(6)
-        self.assertEqual([MOVED], self.history())
+        self.assertEqual([MOVED], self.moves())
 
     def test_it_stays_if_its_old_home_has_filled(self):
         for filling in ({"demand": 4}, {"demand": 0, "mib": 3900}):
@@ -65,4 +67,4 @@ class UndoTest(SimulatedTestCase):
             self.boot(2, "newcomer", vcpus=4, xml=PINNED.format(2), **filling)
             guest.other_wait = 0.07
             self.cycles(6)
-            self.assertEqual([MOVED], self.history(), filling)
+            self.assertEqual([MOVED], self.moves(), filling)

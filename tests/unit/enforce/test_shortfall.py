@@ -47,7 +47,7 @@ class ShortfallTest(SimulatedTestCase):
         self.start(conf="copy_rate = 4\n")
         self.wait_until(lambda: self.results, 60)
         crowd = [self.boot(2, f"crowd-{n}", 1.8, mib=512) for n in range(2)]
-        self.wait_until(lambda: any(map(self.lease, crowd)), 90)
+        self.wait_until(lambda: any(guest.copied_mib for guest in crowd), 90)
         self.bind(4064)
         self.assertIn(self.wait_until(lambda: 0 not in moved.resident_mib(), 30), range(15, 28))
         self.assertIn("more urgent", self.results[1].detail)
@@ -77,8 +77,8 @@ class ShortfallTest(SimulatedTestCase):
         far = self.boot(2, "far", io=TRAFFIC, mib=512)
         self.start()
         self.cycles(20)
-        self.assertEqual([[0], [1]], self.homes())
-        self.assertNotIn(0, far.resident_mib())
+        guests = self.busy, self.idle, far
+        self.assertEqual(512, sum(guest.resident_mib().get(0, 0) for guest in guests))
 
     def test_persistent_memory_is_not_ram(self):
         size = f"<target><size unit='KiB'>{8 << 20}</size></target>"

@@ -226,29 +226,29 @@ class RandomLifeTest(KillableTestCase):
         self.effects_left = effects_left
 
     def check_the_budget(self, stored):
-        """A bound guest counts from the first sample that can show it."""
-        known = {instance.uuid for instance in self.agent.sample.snapshot.instances}
+        """What leased guests were last measured to use fits their nodes."""
+        measured = self.agent.controller.decided.account.instances
         for node in range(4):
-            bound, earned, short = 0, 0, []
+            used, short = 0, []
             for guest in self.host.guests.values():
                 domain, nodes = guest.domain, self.lease(guest)
-                bound += domain.vcpus * (node in domain.bound_to and domain.uuid in known)
-                if node in nodes and stored[domain.uuid].state == "leased":
-                    earned += domain.vcpus / len(nodes)
-                elif node in nodes:
-                    short.append((domain.vcpus / len(nodes), domain.kind == "passthrough"))
-            if earned:
-                self.assertLessEqual(bound + earned + sum(size for size, _ in short), CORES, node)
-            ordinary = [size for size, pins_its_ram in short if not pins_its_ram]
-            self.assertLessEqual(sum(ordinary) - max(ordinary, default=0), CORES, node)
+                if node in nodes and domain.uuid in measured:
+                    record = stored[domain.uuid]
+                    cpus = min(domain.vcpus, measured[domain.uuid].cpu_demand)
+                    if record.state == "leased" and record.lease.trigger == "lease":
+                        used += cpus / len(nodes)
+                    elif domain.kind != "passthrough" and record.state != "leased":
+                        short.append(cpus / len(nodes))
+            self.assertLessEqual(used, CORES + 1e-6, node)
+            self.assertLessEqual(sum(short) - max(short, default=0), CORES, node)
 
     def check_the_account(self):
         """No load is lost or counted twice, and no claim adds memory."""
         account = self.agent.controller.host.account()
         sampled = account.sampled
         measured = sum(node.load * node.cpus for node in sampled.nodes.values())
-        latest = account.tracker.latest.instances.values()
+        latest, usage = account.tracker.latest.instances.values(), account.tracker.latest.usage
         used = max(measured, sum(i.cpu_demand for i in latest if i.kind.movable))
-        self.assertAlmostEqual(used, CORES * sum(account.sampled_loads[-1].values()), 3)
+        self.assertAlmostEqual(used, sum(usage.guests.values()) + sum(usage.other.values()), 3)
         for n, node in account.nodes.items():
             self.assertTrue(0 <= node.free_mib <= sampled.nodes[n].free_mib and node.load >= 0)

@@ -1,6 +1,5 @@
 """A guest's record: its states, its cooldowns and its form in the journal."""
 
-import dataclasses
 import json
 import unittest
 
@@ -9,10 +8,9 @@ from vnuioa_agent.model.move import Status, Trigger
 from vnuioa_agent.model.record import HomeClaim, Lease, Move, RollbackWindow, State
 from vnuioa_agent.state import record_format
 
-MINUTE, HOUR, DAY = 60, 3600, 86400
+HOUR = 3600
 LEASE = Lease((0,), 4, Trigger.LEASE, NOW)
-MOVE = Move((0,), (0,), Trigger.PLAN, "gets closer to its NIC", NOW, partners=("other",))
-GATHERING = dataclasses.replace(MOVE, gathers=True)
+MOVE = Move((0,), (0,), Trigger.PLAN, "gets closer to its NIC", NOW)
 TRIAL = RollbackWindow((1,), {"guest": 0.01})
 
 
@@ -56,69 +54,22 @@ class StateTest(unittest.TestCase):
         self.assertEqual(TRIAL, record(window=TRIAL).without_move("paused").window)
 
 
-class CooldownTest(unittest.TestCase):
-    def test_each_outcome_counts_as_so_many_moves_and_some_as_a_failure(self):
-        earlier = NOW - HOUR
-        for status, moves, failed_at in (
-            (Status.DONE, 1, earlier),
-            (Status.PARTIAL, 1, earlier),
-            (Status.INTERRUPTED, 0, earlier),
-            (Status.SKIPPED, 0, NOW),
-            (Status.FAILED, 1, NOW),
-            (Status.REVERTED, 2, NOW),
-        ):
-            with self.subTest(status):
-                after = record(move=MOVE, failed_at=earlier).after_move(status, NOW)
-                self.assertEqual(((NOW,) * moves, failed_at), (after.moved_at, after.failed_at))
+class MovesTest(unittest.TestCase):
+    def test_each_outcome_but_an_interruption_counts_and_starts_the_cooldown(self):
+        for status in Status:
+            after, counts = record().after_move(status, NOW), status is not Status.INTERRUPTED
+            failed = status in (Status.SKIPPED, Status.FAILED, Status.REVERTED)
+            self.assertEqual((counts, NOW * failed), (after.recent_moves(NOW), after.failed_at))
+            self.assertEqual(NOW * counts + 300, after.cooldown_ends(300))
 
-    def test_gathering_stray_pages_is_counted_apart(self):
-        after = record(move=GATHERING).after_move(Status.DONE, NOW)
-        self.assertEqual(((), (NOW,)), (after.moved_at, after.gathered_at))
-        self.assertEqual(NOW + 300, after.gathering_cooldown_ends(300))
-        self.assertLess(after.cooldown_ends(300), NOW)
+    def test_a_move_counts_half_as_much_after_twelve_hours(self):
+        self.assertEqual(
+            1.75, record(moved_at=(NOW - 24 * HOUR, NOW - 12 * HOUR, NOW)).recent_moves(NOW)
+        )
 
-    def test_a_move_is_forgotten_after_a_day(self):
-        old = record(moved_at=(NOW - DAY, NOW - DAY + 1), gathered_at=(NOW - HOUR,))
-        self.assertEqual(2, old.recent_moves(NOW))
-        self.assertEqual((NOW - DAY + 1, NOW), old.after_move(Status.DONE, NOW).moved_at)
-
-    def test_a_guest_that_has_never_moved_has_no_cooldown(self):
-        self.assertEqual(0, record().gathering_cooldown_ends(300))
-        self.assertLess(record().cooldown_ends(300), NOW)
-
-    def test_it_grows_from_five_minutes_to_an_hour_and_a_day_but_later_to_relieve_a_node(self):
-        for moves, usual, relieving in (
-            (1, 5 * MINUTE, 5 * MINUTE),
-            (2, HOUR, 5 * MINUTE),
-            (3, DAY, 5 * MINUTE),
-            (4, DAY, DAY),
-        ):
-            with self.subTest(moves=moves):
-                moved = record(moved_at=(NOW - 30, NOW - 20, NOW - 10, NOW)[-moves:])
-                self.assertEqual(NOW + usual, moved.cooldown_ends(300))
-                self.assertEqual(NOW + relieving, moved.cooldown_ends(300, relieves=True))
-
-    def test_it_grows_to_at_most_a_day_unless_the_option_asks_for_more(self):
-        moved = record(moved_at=(NOW - 20, NOW - 10, NOW))
-        self.assertEqual(NOW + DAY, moved.cooldown_ends(HOUR))
-        self.assertEqual(NOW + 2 * DAY, moved.cooldown_ends(2 * DAY))
-
-    def test_a_failed_move_is_not_retried_for_one_cooldown(self):
-        self.assertEqual(NOW + 300, record(failed_at=NOW).cooldown_ends(300, relieves=True))
-
-
-class LeaseDelayTest(unittest.TestCase):
-    def test_it_doubles_from_30_seconds_to_16_minutes(self):
-        starved, delays = record(), []
-        for _ in range(7):
-            starved = starved.with_lease_delayed(NOW)
-            delays.append(starved.lease_delay_ends() - NOW)
-        self.assertEqual([30, 60, 120, 240, 480, 960, 960], delays)
-
-    def test_it_halves_every_half_hour(self):
-        for ago, delay in ((0, 240), (30 * MINUTE, 120), (HOUR, 60), (DAY, 30)):
-            starved = record(lease_failures=3, lease_failed_at=NOW - ago)
-            self.assertEqual(NOW + delay, starved.with_lease_delayed(NOW).lease_delay_ends())
+    def test_only_the_last_sixteen_are_kept(self):
+        after = record(moved_at=tuple(range(16))).after_move(Status.DONE, NOW)
+        self.assertEqual((*range(1, 16), NOW), after.moved_at)
 
 
 class JournalTest(unittest.TestCase):
@@ -136,6 +87,14 @@ class JournalTest(unittest.TestCase):
             self.assertEqual(written, read)
             self.assertIs(written.state, read.state)
         self.assertIs(Trigger.PLAN, read.move.trigger)
+
+    def test_a_record_of_an_earlier_release_opens_with_all_its_moves(self):
+        stored = json.loads(record_format.dumps(record(move=MOVE, window=TRIAL, moved_at=(NOW,))))
+        stored |= {"wanted": [1], "times_wanted": 2, "gathered_at": [NOW - 1], "lease_failures": 1}
+        stored["move"] |= {"partners": ["other"], "gathers": False}
+        stored["trial"] |= {"times_worse": {"guest": 1}}
+        expected = record(move=MOVE, window=TRIAL, moved_at=(NOW - 1, NOW))
+        self.assertEqual(expected, record_format.loads(json.dumps(stored)))
 
     def test_anything_else_is_refused(self):
         for fields in ({"state": "asleep"}, {"colour": "red"}, {"lease": {"nodes": [0]}}):

@@ -110,11 +110,9 @@ class RandomHostsTest(unittest.TestCase):
                 least_mib = min(node.free_mib, 0.05 * node.memory_mib)
                 self.assertGreaterEqual(free_mib, least_mib - SLACK, seed)
 
-    def test_trades_raise_the_score_part_nobody_from_memory_and_displace_no_other_change(self):
+    def test_trades_raise_the_score_and_part_nobody_from_memory(self):
         traded = 0
-        for seed, (_, without, plan) in enumerate(full_hosts()):
-            others = [d.as_json() for d in plan.changes if not d.trade]
-            self.assertEqual([d.as_json() for d in without.changes], others, seed)
+        for seed, (_, _, plan) in enumerate(full_hosts()):
             won = []
             for decision in (d for d in plan.changes if d.trade):
                 instance, after = decision.instance, decision.outcome.locality
@@ -139,7 +137,7 @@ class AgentTest(SimulatedTestCase):
     def homes(self):
         return self.web.resident_mib(), self.batch.resident_mib()
 
-    def test_each_is_confined_only_for_its_copy_and_then_left_alone(self):
+    def test_each_is_moved_once_and_the_full_host_leaves_no_room_for_leases(self):
         self.start(conf=SLOW_COPY)
         leased = []
         for _ in range(700):
@@ -148,15 +146,15 @@ class AgentTest(SimulatedTestCase):
         self.assertEqual(({0: 128}, {2: 128}), self.homes())
         self.assertEqual([TRADED] * 2, self.history())
         self.assertEqual([True] * 2, [result.as_json()["trade"] for result in self.results])
-        self.assertEqual((1, 0), (max(leased), max(leased[100:])))
+        self.assertEqual(0, max(leased[100:]))
 
-    def test_a_trade_that_hurts_a_neighbour_is_undone(self):
+    def test_half_a_trade_is_not_undone_as_that_would_overload_a_node(self):
         self.start()
         self.cycles(3)
         self.assertEqual(({0: 128}, {2: 128}), self.homes())
         self.pinned[0].other_wait = 0.07
         self.cycles(3)
-        self.assertEqual(("undo", "move", "done"), self.history()[-1])
+        self.assertEqual([TRADED] * 2, self.history())
 
     def test_plan_shows_the_trade_only_when_asked_what_the_agent_would_do(self):
         self.start("observe")
@@ -177,7 +175,6 @@ class AgentTest(SimulatedTestCase):
         self.pinned[2].cpu_demand = 3
         self.web = self.boot(2, "web", io=TRAFFIC)
         self.cycles(8)
-        self.assertIn("batch", [d.instance.name for d in self.agent.plan.changes if d.trade])
         self.assertEqual([], self.history())
         self.cycles(3)
         self.assertEqual([TRADED] * 2, self.history())

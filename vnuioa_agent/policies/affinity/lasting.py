@@ -5,15 +5,17 @@ gains than the snapshot had. So the only sure test of a plan is to plan its resu
 finds is folded into the plan, which must still keep the rules as seen from the snapshot.
 """
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
-from vnuioa_agent.model.plan import Action, Outcome
+from vnuioa_agent.model.affinity import shares
+from vnuioa_agent.model.plan import Action, Outcome, gathered
 from vnuioa_agent.model.room import EPSILON
 from vnuioa_agent.model.settings import Settings
-from vnuioa_agent.model.snapshot import Snapshot
+from vnuioa_agent.model.snapshot import Instance, Snapshot
 from vnuioa_agent.policies.affinity import rules
 from vnuioa_agent.policies.affinity.draft import PlanDraft
-from vnuioa_agent.policies.affinity.planning import plan_once, repeats_for, result
+from vnuioa_agent.policies.affinity.planning import plan_once, repeats_for
 from vnuioa_agent.policies.affinity.problem import Problem
 from vnuioa_agent.policies.affinity.search import Limits
 from vnuioa_agent.policies.guest import Guest
@@ -30,7 +32,7 @@ def settle(
     for _ in range(repeats_for(len(guests))):
         if not draft.changes():
             break
-        after, earlier = result(draft)
+        after, earlier = _result(draft)
         second, _ = plan_once(after, list(earlier), settings, _LIMITS)
         if not second.changes():
             break
@@ -76,3 +78,36 @@ def _keeps_the_rules(draft: PlanDraft) -> bool:
 
 def _summary(draft: PlanDraft) -> list[object]:
     return [(o.action, o.cpu_nodes, o.memory_nodes) for o in draft.chosen.values()]
+
+
+def _result(draft: PlanDraft) -> tuple[Snapshot, dict[Guest, Guest]]:
+    """Return the host once the draft is carried out, and for each of its guests the one it was."""
+    room = draft.room
+    nodes = {
+        n: dataclasses.replace(node, load=room.load[n], free_mib=room.free_mib[n])
+        for n, node in draft.snapshot.nodes.items()
+    }
+    instances = tuple(_placed(guest, outcome) for guest, outcome in draft.chosen.items())
+    after = dataclasses.replace(draft.snapshot, nodes=nodes, instances=instances)
+    earlier = {}
+    for guest, instance in zip(draft.chosen, instances, strict=True):
+        stay = Outcome(Action.STAY, (), (), draft.chosen[guest].locality, {}, {}, 0)
+        earlier[dataclasses.replace(guest, snapshot=after, instance=instance, stay=stay)] = guest
+    return after, earlier
+
+
+def _placed(guest: Guest, outcome: Outcome) -> Instance:
+    instance = guest.instance
+    if outcome is guest.stay:
+        return instance
+    resident, accesses = instance.resident_mib, instance.access_share
+    if outcome.memory_nodes:
+        resident = gathered(resident, outcome.memory_nodes)
+        accesses = accesses and gathered(accesses, outcome.memory_nodes)
+    return dataclasses.replace(
+        instance,
+        run_share=shares({n: guest.snapshot.nodes[n].cpus for n in outcome.cpu_nodes}),
+        resident_mib=resident,
+        access_share=accesses,
+        confined_to=outcome.cpu_nodes if outcome.action is Action.MOVE else (),
+    )

@@ -1,13 +1,10 @@
-"""One round of planning: from the search to a draft, and from a draft to the host that results."""
+"""One round of planning: from the search to a draft."""
 
-import dataclasses
 from collections.abc import Sequence
 
-from vnuioa_agent.model.affinity import shares
-from vnuioa_agent.model.plan import Action, Outcome, gathered
 from vnuioa_agent.model.room import EPSILON
 from vnuioa_agent.model.settings import Settings
-from vnuioa_agent.model.snapshot import Instance, Snapshot
+from vnuioa_agent.model.snapshot import Snapshot
 from vnuioa_agent.policies.affinity import ordering
 from vnuioa_agent.policies.affinity.draft import PlanDraft
 from vnuioa_agent.policies.affinity.problem import Problem
@@ -60,36 +57,3 @@ def plan_once(
             break
         closed |= crowded
     return draft, problem
-
-
-def result(draft: PlanDraft) -> tuple[Snapshot, dict[Guest, Guest]]:
-    """Return the host once the draft is carried out, and for each of its guests the one it was."""
-    room = draft.room
-    nodes = {
-        n: dataclasses.replace(node, load=room.load[n], free_mib=room.free_mib[n])
-        for n, node in draft.snapshot.nodes.items()
-    }
-    instances = tuple(_placed(guest, outcome) for guest, outcome in draft.chosen.items())
-    after = dataclasses.replace(draft.snapshot, nodes=nodes, instances=instances)
-    earlier = {}
-    for guest, instance in zip(draft.chosen, instances, strict=True):
-        stay = Outcome(Action.STAY, (), (), draft.chosen[guest].locality, {}, {}, 0)
-        earlier[dataclasses.replace(guest, snapshot=after, instance=instance, stay=stay)] = guest
-    return after, earlier
-
-
-def _placed(guest: Guest, outcome: Outcome) -> Instance:
-    instance = guest.instance
-    if outcome is guest.stay:
-        return instance
-    resident, accesses = instance.resident_mib, instance.access_share
-    if outcome.memory_nodes:
-        resident = gathered(resident, outcome.memory_nodes)
-        accesses = accesses and gathered(accesses, outcome.memory_nodes)
-    return dataclasses.replace(
-        instance,
-        run_share=shares({n: guest.snapshot.nodes[n].cpus for n in outcome.cpu_nodes}),
-        resident_mib=resident,
-        access_share=accesses,
-        confined_to=outcome.cpu_nodes if outcome.action is Action.MOVE else (),
-    )

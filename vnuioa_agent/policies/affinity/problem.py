@@ -18,6 +18,8 @@ MAX_SETS = 4000
 MIN_SETS_EACH = 4
 # Scoring a wide set takes time by the cube of its nodes. Past this total, wide guests stay.
 MAX_WIDE_WORK = 400_000
+# Too small to outweigh any score. It orders equal moves by their copies, and then by their loads.
+_TIE = 1e-10
 
 
 class Problem:
@@ -88,18 +90,12 @@ class Problem:
         resident = guest.instance.resident_mib
         pages_now, total_mib = self._memory_uses(resident), sum(resident.values())
         crowded = [n for n in self.overloaded if n in guest.instance.run_share]
-        favoured = settings.homes_only and guest.io_intensive
-        priority = rules.io_priority(guest.instance) if favoured else 1
         choices = [stay]
         for cpu_nodes, memory_nodes, score, a_m, copied_mib in placements.of(guest, sets):
-            if settings.homes_only and not memory_nodes:
+            if settings.live and not memory_nodes:
                 continue
             gain, parted = score - guest.stay.locality.score, rules.is_parted(guest, a_m)
-            paying = (
-                not parted
-                and rules.gains_enough(gain, settings)
-                and rules.repays(gain * demand, copied_mib, settings)
-            )
+            worth, paying = rules.value(guest, score, a_m, copied_mib, settings)
             if not paying and (parted or crowded):
                 shed = self._cpus_shed(guest, crowded, cpu_nodes)
                 if (parted or shed) and not rules.worth_its_relief(shed, copied_mib, settings):
@@ -112,9 +108,7 @@ class Problem:
                 pages = self._spread_pages(resident, memory_nodes, copied_mib)
             uses = self._cpu_uses(cpu_nodes, demand) + pages
             if uses != stay.uses or paying:
-                worth = rules.worth(gain * demand * priority, copied_mib, paying, settings)
-                worth += rules.SAME_TARGET_CPUS * (cpu_nodes == guest.wanted)
-                worth -= rules.TIE_PER_LOAD * self._nodes[cpu_nodes[0]].load
+                worth -= _TIE * (10 * copied_mib + self._nodes[cpu_nodes[0]].load)
                 choices.append(Choice(worth, uses, cpu_nodes, memory_nodes, gain, parted))
         return sorted(choices, key=operator.itemgetter(0), reverse=True)
 

@@ -86,7 +86,8 @@ class Reasons:
         room, settings = self._draft.room, self._settings
         better = f"better on {name_nodes(wanted.cpu_nodes)}"
         if not rules.pays(guest, wanted, settings):
-            return f"{better}, but it is too idle for a move to pay"
+            why = "has moved too often" if guest.recent_moves >= 1 else "is too idle"
+            return f"{better}, but it {why} for a move to pay"
         if (node := room.short_of_cpu(wanted)) is not None:
             load = room.load[node] + wanted.added_load[node]
             limit = f"over the limit of {settings.fill_limit:.0%}"
