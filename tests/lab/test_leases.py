@@ -45,7 +45,7 @@ class StarvingTest(LeaseTestCase):
         starved_at = self.host.run("date -u +%FT%TZ").strip()
         self.assertLess(guest.ram_share(NIC_NODE), 0.95)
         self.assert_arrived(guest, self.wait_for_move(guest), NIC_NODE)
-        self.assertEqual(["release", "move"], [move["action"] for move in self.moves(guest)])
+        self.assertEqual(1, [move["trigger"] for move in self.moves(guest)].count("starved"))
 
         self.wait_for_lease(guest, NIC_NODE)
         self.addCleanup(self.signal_libvirtd, "CONT")

@@ -153,9 +153,8 @@ class BootPlacer:
                 raise attempt.error
             resident = self._machine.protected.resident_mib(attempt.record.name)
         except Exception as error:
-            return Status.SKIPPED if isinstance(
-                error, Refused | Unavailable
-            ) else Status.FAILED, cause_of(error)
+            skipped = isinstance(error, Refused | Unavailable)
+            return Status.SKIPPED if skipped else Status.FAILED, cause_of(error)
         stray_mib = sum(mib for n, mib in resident.items() if n not in decision.outcome.added_mib)
         if stray_mib <= max(_LOST_MIB, _LOST_SHARE * decision.instance.memory_mib):
             return Status.DONE, ""
