@@ -34,7 +34,11 @@ def plan(snapshot: Snapshot, history: History, settings: Settings) -> Plan:
     def decide(guest: Guest) -> Decision:
         decision = guest.decide(outcome := draft.chosen[guest], reasons.of(guest))
         entered = (n for n, added in outcome.added_load.items() if added > EPSILON)
-        if limit and any(draft.room.load[n] > usual[n] + EPSILON for n in entered):
+        if (
+            limit
+            and outcome.memory_nodes
+            and any(draft.room.load[n] > usual[n] + EPSILON for n in entered)
+        ):
             reason = f"{decision.reason}, in a trade on a full host"
             return dataclasses.replace(decision, reason=reason, trade=True)
         return decision
