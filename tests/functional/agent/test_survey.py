@@ -41,7 +41,7 @@ class SurveyTest(support.TestCase):
         port, chart = self.server(), self.directory / "chart.png"
         code, out, err = self.vnuioa(*self.network(port), "--max-rounds", 1, "--chart", chart)
         self.assertEqual(0, code, err)
-        self.assertRegex(err, r"^2 runs a round, for about 2 s.*\nround 1, send, node 0: .* Gbit/s")
+        self.assertRegex(err, r"^2 runs a round, for about 3 s.*\nround 1, send, node 0: .* Gbit/s")
         self.assertIn("one NUMA node", out)
         figures = json.loads(self.saved.read_text())["figures"]
         self.assertEqual(["send", "receive"], list(figures))
