@@ -15,7 +15,7 @@ from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.record import HomeClaim, Record, State
 from vnuioa_agent.model.snapshot import Instance, NodeState, Snapshot
 
-# With less demand than this a guest is idle, and holds no lease.
+# With less demand than this for each vCPU, a guest is idle, and holds no lease.
 IDLE_CPUS = 0.05
 
 _BOOTS = (State.STARTING, State.BOOTING)

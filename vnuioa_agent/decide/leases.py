@@ -91,7 +91,8 @@ def _bid(account: Account, record: Record, decision: Decision) -> tuple[Lease, s
     kept = held and (dataclasses.replace(held, threads=threads, caches=()), record.reason)
     if not account.tracker.readings:  # Nothing is known yet that speaks for a lease, or against.
         return kept or "it has not been measured yet"
-    if account.tracker.lasting_demand(record.uuid) < IDLE_CPUS:
+    # Below this, one burst of all its vCPUs on full CPUs could cost it more than its allowance.
+    if account.tracker.lasting_demand(record.uuid) < IDLE_CPUS * instance.vcpus:
         return "it is idle"
     if not held and (why := why_unfit(account, record)):
         return why

@@ -69,7 +69,7 @@ class BidTest(unittest.TestCase):
 
     def test_each_refusal_says_why_and_ends_a_lease(self):
         for reason, snapshot in (
-            ("it is idle", pair(guest(demand=0.049))),
+            ("it is idle", pair(guest(demand=0.199))),
             ("its home is the whole host", pair(guest(vcpus=17))),
             (NO_CORES, pair(guest(demand=3), cores={0: 2})),
             (NO_RAM, pair(guest(resident_mib={0: 96}), nodes={0: {"free_mib": 3999}})),
