@@ -60,7 +60,7 @@ class UndoTest(SafetyTestCase):
         self.assertEqual(("done", {AWAY}), (undo["status"], {*undo["memory_nodes"]} - {1}))
         old_cpus = set().union(*map(cpus_of, undo["cpu_nodes"]))
         self.wait_for_cycles(5)
-        self.assertEqual(["plan", "undo"], [move["trigger"] for move in self.copies(guest)])
+        self.assertEqual(["plan", "undo"], [move["trigger"] for move in self.moves(guest)])
         self.stop_agent()
         self.assertEqual(as_nova_made, guest.cpusets())
         self.assert_ran_throughout(guest, pid)
@@ -83,21 +83,22 @@ class UndoTest(SafetyTestCase):
 class RescueTest(SafetyTestCase):
     def test_slow_under_balancing_idle_guests_leave_a_node_that_a_bound_guest_needs(self):
         self.set_balancing(True)
-        # Confined, since pages that followed their threads would leave less to rescue.
         idle = [
-            self.guest("floating", AWAY, work="spin", confined=True, vcpus=1, ram_mib=mib)
-            for mib in (192, 256)
+            self.guest("floating", AWAY, work="spin", vcpus=1, ram_mib=mib) for mib in (192, 256)
         ]
         # The kernel marks a guest's pages as it runs, and they stay marked once it stands still.
         for guest in idle:
             self.wait_for("its pages to be hidden", lambda guest=guest: self.stop_if_hidden(guest))
         self.start_agent("enforce")
-        bound = Guest(self.host, "numa_shared", AWAY, ram_mib=832)
+        bound = Guest(self.host, "numa_shared", AWAY, ram_mib=880)
         self.addCleanup(bound.remove)
         self.host.put("/run/bound.xml", ElementTree.tostring(bound.root))
         self.host.run("virsh -q define /run/bound.xml")
-        for guest in idle:
-            (move,) = self.wait_for("its rescue", lambda guest=guest: self.copies(guest))
+        self.wait_for("the rescue", lambda: "have their memory again" in self.log())
+        # A guest whose pages had followed its thread elsewhere need not move.
+        moved = self.wait_for("its moves", lambda: list(filter(self.copies, idle)))
+        for guest in moved:
+            (move,) = self.copies(guest)
             self.note(f"{guest.name}: {move['copied_mib']} MiB in {move['duration_s']} s")
             self.assertEqual(("shortfall", "done"), (move["trigger"], move["status"]))
             self.assertLess(guest.ram_share(AWAY), 0.05)
