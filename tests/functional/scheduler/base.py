@@ -26,6 +26,8 @@ class CloudTestCase(base.ServersTestBase):
     microversion = "latest"
     ADMIN_API = True
     ADDITIONAL_FILTERS = ("NUMATopologyFilter", "PciPassthroughFilter")
+    # The simulated hosts write domains as Nova 32 does, whichever release schedules for them.
+    HOSTS_WRITE_EXTRA_SPECS = True
 
     def setUp(self):
         self.useFixture(ThreadSafety())
@@ -36,6 +38,8 @@ class CloudTestCase(base.ServersTestBase):
         self.neutron = self.useFixture(base.LibvirtNeutronFixture(self))
         self.directory = Path(self.useFixture(fixtures.TempDir()).path)
         self.simulated, self.agents = {}, {}
+        if self.HOSTS_WRITE_EXTRA_SPECS:
+            self.useFixture(fixtures.MonkeyPatch("vnuioa_nova.request._WRITES_EXTRA_SPECS", 0))
 
         self.placement_url = self.placement.fixture.endpoint
         # Not by oslo.config's fixture, which would reset Nova's options before its services stop.

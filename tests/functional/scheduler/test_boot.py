@@ -1,5 +1,6 @@
 """Servers created through Nova's API land where the agents' reports say that they sit best."""
 
+import importlib.metadata
 import time
 
 import fixtures
@@ -161,3 +162,13 @@ class ExtraSpecTest(CloudTestCase):
                 client.OpenStackApiException, self.api.post_extra_spec, flavor, {"extra_specs": bad}
             )
             self.assertEqual(400, error.response.status_code)
+
+
+class OwnReleaseTest(TwoHostsTestCase):
+    HOSTS_WRITE_EXTRA_SPECS = False
+
+    def test_required_passes_only_hosts_whose_nova_shows_the_agent_the_extra_specs(self):
+        if int(importlib.metadata.version("nova").partition(".")[0]) >= 32:
+            self.assertEqual("roomy", self.host_chosen(REQUIRED))
+        else:
+            self.assert_no_valid_host(REQUIRED)
