@@ -60,7 +60,9 @@ class UndoTest(SafetyTestCase):
         self.assertEqual(("done", {AWAY}), (undo["status"], {*undo["memory_nodes"]} - {1}))
         old_cpus = set().union(*map(cpus_of, undo["cpu_nodes"]))
         self.wait_for_cycles(5)
-        self.assertEqual(["plan", "undo"], [move["trigger"] for move in self.moves(guest)])
+        # The copy is told of twice if its lease gives way, and it goes on without one.
+        triggers = itertools.groupby(move["trigger"] for move in self.moves(guest))
+        self.assertEqual(["plan", "undo"], [trigger for trigger, _ in triggers])
         self.stop_agent()
         self.assertEqual(as_nova_made, guest.cpusets())
         self.assert_ran_throughout(guest, pid)
