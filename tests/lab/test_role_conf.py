@@ -78,7 +78,7 @@ class ConfTextTest(support.TestCase):
         self.file(NOVA_CONF, "nova.conf")
         ours = self.written()
         self.assertNotRegex(ours.read_text(), "debug|mysql|qemu|driver|topics")
-        self.assertEqual([], find_mistakes(load.agent_conf([ours])))
+        self.assertEqual({}, find_mistakes(load.agent_conf([ours])))
 
     def test_the_operators_options_win_and_take_lists_and_mappings(self):
         self.file(NOVA_CONF, "nova.conf")
