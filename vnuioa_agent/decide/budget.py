@@ -16,21 +16,17 @@ from vnuioa_agent.policies import worth
 
 # The standard deviations of their count of runnable threads for which leases are left CPUs.
 _BRIEF_SPREADS = 1.5
-# One bad second would use up the allowance of a guest whose peak is this many times its demand.
-_SPIKY = 7
 
 
 class _Need(NamedTuple):
     """The CPUs in steady use, and those beyond them in bursts of seconds, and of less.
 
     Guests seldom peak together, so their bursts add up as independent ones do, by their squares.
-    `together` is their plain sum.
     """
 
     steady: float = 0
     burst: float = 0
     brief: float = 0
-    together: float = 0
     threads: float = 0
 
     def plus(self, other: "_Need", share: float) -> "_Need":
@@ -38,7 +34,6 @@ class _Need(NamedTuple):
             self.steady + share * other.steady,
             math.hypot(self.burst, share * other.burst),
             math.hypot(self.brief, math.sqrt(share) * other.brief),
-            self.together + share * other.together,
             self.threads + share * other.threads,
         )
 
@@ -133,13 +128,10 @@ class Budget:
         """
         is_new = not (record.lease and record.lease.nodes == lease.nodes)
         for n, share in self._account.spread(lease.nodes).items():
-            need = self._need(record.uuid, lease.threads)
-            used = self._used[n].plus(need, share)
-            spiky = peak_of(self._account, record.uuid, lease.threads) > _SPIKY * need.steady
-            bursts = used.together if spiky else used.burst
+            used = self._used[n].plus(self._need(record.uuid, lease.threads), share)
             node = self._account.sampled.nodes[n]
             if (
-                used.at_most(self._margin * bursts) + is_new * self._host_cpus[n] > node.cores
+                used.at_most(self._margin * used.burst) + is_new * self._host_cpus[n] > node.cores
                 or used.at_most(self._margin * used.brief) > node.cpus
             ):
                 return f"no cores are left for leases on {name_nodes(lease.nodes)}"
@@ -180,7 +172,7 @@ class Budget:
         peak = peak_of(account, uuid, threads)
         steady = min(peak, account.instances[uuid].cpu_demand) if account.knows(uuid) else peak
         brief = _BRIEF_SPREADS * math.sqrt(steady * (1 - steady / threads))
-        return _Need(steady, peak - steady, brief, peak - steady, threads)
+        return _Need(steady, peak - steady, brief, threads)
 
     def _by_size(self, caches: Iterable[int]) -> ByNode:
         known = self._account.sampled.caches

@@ -11,6 +11,9 @@ from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.plan import Action, Decision, Plan
 from vnuioa_agent.model.record import Lease, Record, State
 
+# One bad second would use up the allowance of a guest whose peak is this many times its demand.
+_SPIKY = 7
+
 
 @dataclasses.dataclass
 class Allotment:
@@ -94,6 +97,8 @@ def _bid(account: Account, record: Record, decision: Decision) -> tuple[Lease, s
     # Below this, one burst of all its vCPUs on full CPUs could cost it more than its allowance.
     if account.tracker.lasting_demand(record.uuid) < IDLE_CPUS * instance.vcpus:
         return "it is idle"
+    if account.tracker.peaks.get(record.uuid, 0) > _SPIKY * instance.cpu_demand:
+        return "its bursts are too sharp for its allowance"
     if not held and (why := why_unfit(account, record)):
         return why
     if not account.options.plans_homes:

@@ -40,20 +40,6 @@ class BudgetTest(unittest.TestCase):
             guests = (guest(name, demand=demand, vcpus=8) for name in ("a", "b", "guest"))
             self.assertEqual(fits, self.fits(two_nodes(*guests), held="ab"))
 
-    def test_a_guest_that_one_bad_second_would_ruin_needs_room_for_all_peaks_at_once(self):
-        for others, fits in ((4, True), (4.1, False)):
-            samples = [
-                two_nodes(
-                    *(guest(name, demand=others * busy, vcpus=8) for name in "ab"),
-                    guest(demand=8 * busy, vcpus=8),
-                )
-                for busy in (0, 0, 1)
-            ]
-            known = account(*samples)
-            known.tracker.peaks["guest"], known.instances["guest"] = 8, guest(demand=1, vcpus=8)
-            budget = Budget(known, [holder(name, threads=8) for name in "ab"])
-            self.assertEqual(fits, not budget.why_no_cores(record(), holder(threads=8).lease))
-
     def test_the_margin_for_bursts_grows_with_the_hosts_debt_up_to_a_core_for_each_thread(self):
         for owed_s, threads, fits in (
             (-300, 20, True),

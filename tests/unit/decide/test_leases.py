@@ -67,6 +67,11 @@ class BidTest(unittest.TestCase):
                 (State.LEASED, lease, reason), (after.state, after.lease, after.reason)
             )
 
+    def test_a_guest_whose_peak_is_over_seven_times_its_demand_gets_none(self):
+        for demand, leased in ((0.6, True), (0.5, False)):
+            seen = [pair(guest(demand=cpus)) for cpus in (4, demand, demand, demand)]
+            self.assertEqual(leased, "guest" in allot(*seen).records)
+
     def test_each_refusal_says_why_and_ends_a_lease(self):
         for reason, snapshot in (
             ("it is idle", pair(guest(demand=0.199))),
