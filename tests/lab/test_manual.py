@@ -113,12 +113,10 @@ class ContainerTest(LabTestCase):
         agent = self.host.run("cat /run/vnuioa/agent.lock").strip()
         bounding = self.host.run(f"grep CapBnd /proc/{agent}/status")
         self.assertEqual(6, int(bounding.split()[1], 16).bit_count())
-        self.assertEqual([], self.warnings())
         newcomer = self.guest("floating_sharedset", None, shared=shared)
         placed = self.wait_for("a placing", lambda: self.moves(newcomer))[0]
         self.assertEqual(("boot", "done"), (placed["trigger"], placed["status"]))
-        # An emulated libvirtd can give no statistics for many seconds while it starts a guest.
-        self.assertEqual([], [w for w in self.warnings() if "Polling disk counters" not in w])
+        self.assertEqual([], self.warnings())
 
         self.host.run(NEW_SOCKET_DIRECTORY)
         self.host.run(f"nsenter --target {agent} --mount test -S /run/openvswitch/db.sock")
