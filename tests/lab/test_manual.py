@@ -116,7 +116,8 @@ class ContainerTest(LabTestCase):
         newcomer = self.guest("floating_sharedset", None, shared=shared)
         placed = self.wait_for("a placing", lambda: self.moves(newcomer))[0]
         self.assertEqual(("boot", "done"), (placed["trigger"], placed["status"]))
-        self.assertEqual([], self.warnings())
+        # Under emulation, the first poll of a libvirtd that has just started takes over 5 s.
+        self.assertEqual([], [w for w in self.warnings() if "Polling disk counters" not in w])
 
         self.host.run(NEW_SOCKET_DIRECTORY)
         self.host.run(f"nsenter --target {agent} --mount test -S /run/openvswitch/db.sock")
