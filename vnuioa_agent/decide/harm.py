@@ -12,7 +12,7 @@ HOST_SHARE, HOST = 0.1, "host"
 # CPUs are nearly full if they are this busy.
 _FULL = 0.9
 # The host is saturated unless this much of a CPU idles.
-_IDLE_CPUS = 0.5
+_SPARE_CPUS = 0.5
 
 
 class Contention(NamedTuple):
@@ -60,7 +60,7 @@ def crowd_of(
         return Crowd()
     here, host = _total(own), _total(parts.values())
     slowed = max(0, 1 - _speed(here, sibling_worth) / _speed(host, sibling_worth))
-    full, saturated = here.running >= _FULL * here.cpus, host.running > host.cpus - _IDLE_CPUS
+    full, saturated = here.running >= _FULL * here.cpus, host.running > host.cpus - _SPARE_CPUS
     return Crowd(full, here.running, here.waiting, slowed, saturated)
 
 
