@@ -17,6 +17,7 @@ def three_hosts():
         cloud.add_compute(name, node)
     cloud.wait_for_computes(*BUSY_NODES)
     cloud.add_flavor("io", 4, IO)
+    cloud.add_flavor("odd", 5, IO)
     cloud.add_flavor("required", 4, {**IO, "vnuioa:locality": "required"})
     return cloud
 

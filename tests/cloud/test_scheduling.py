@@ -20,9 +20,10 @@ class BootTest(CloudTestCase):
         self.wait_for("its placing", lambda: placed in self.processes.log("agent-roomy"))
 
     def test_a_burst_fills_the_room_beside_the_nic_and_then_spreads(self):
-        self.boot("io", "--min", 12, "--max", 12)
+        """The room is for 4.8 of them, so a trace of load from earlier tests changes nothing."""
+        self.boot("odd", "--min", 8, "--max", 8)
         hosts = [self.host_of(self.cloud.settled(server["id"])) for server in self.servers()]
-        self.assertEqual({"roomy": 6, "crowded-1": 3, "crowded-2": 3}, collections.Counter(hosts))
+        self.assertEqual({"roomy": 4, "crowded-1": 2, "crowded-2": 2}, collections.Counter(hosts))
 
     def test_the_api_refuses_a_misspelt_extra_spec(self):
         misspelt = "flavor", "set", "--property", "vnuioa:workload=net", "io"
