@@ -174,8 +174,8 @@ class SimulatedHost:
     def run(self, seconds: float, *, sampled: bool = True) -> None:
         """Let time pass. The guests also run for any time that the clock moved since the last call.
 
-        Unless `sampled`, only each CPU's counters are written, with the waits and the residence of
-        the guests that may not use every CPU. The next full write makes up for the rest.
+        Unless `sampled`, only each CPU's and guest's time is written, with the waits and residence
+        of the guests that may not use every CPU. The next full write makes up for the rest.
         """
         self.clock.sleep(seconds)
         elapsed_s = self.clock.now() - self._counted_until
@@ -191,6 +191,8 @@ class SimulatedHost:
         shown = [g for g in guests if sampled or scheduler.allowed(g) != scheduler.every_cpu]
         for guest in shown:
             (self.tree.write_counters if sampled else self.tree.write_waits)(guest)
+        for guest in () if sampled else guests:
+            self.tree.write_cpu_use(guest)
         if changed := [guest for guest in shown if guest.pid in self._unwritten_pages]:
             for guest in changed:
                 self._unwritten_pages.remove(guest.pid)

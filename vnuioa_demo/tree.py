@@ -153,6 +153,13 @@ class Tree:
         if guest.throttled_s:
             self._write_cpu_stats(guest)
 
+    def write_cpu_use(self, guest: SimulatedGuest) -> None:
+        """Write the CPU time of a guest's whole cgroup."""
+        if guest.throttled_s:
+            self._write_cpu_stats(guest)
+        else:
+            self.write(f"sys/fs/cgroup/{guest.cgroup}/cpu.stat", _cpu_stat(guest.cpu_s, 0))
+
     def _write_cpu_stats(self, guest: SimulatedGuest) -> None:
         """A cgroup counts only the throttling by its own quota, summed over its CPUs."""
         vcpus, group = len(guest.vcpu_on), f"sys/fs/cgroup/{guest.cgroup}"

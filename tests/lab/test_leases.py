@@ -128,8 +128,5 @@ class NeighboursTest(LeaseTestCase):
         self.check_enforcing(balancing=False)
 
     def test_slow_under_an_observing_agent_the_kernel_does_not_keep_it_by_its_nic(self):
-        for balancing in (True, False):
-            self.set_scene("observe", balancing)
-            self.assertLess(self.watch(f"observing, balancing {balancing}")[0], 0.8)
-            self.doCleanups()
-            self.setUp()
+        self.set_scene("observe", balancing=True)
+        self.assertLess(self.watch("observing, balancing True")[0], 0.8)

@@ -169,7 +169,7 @@ MOVES = [
         min=0,
         max=3600,
         help="Seconds over which load and I/O are averaged, and for which a guest is measured "
-        "before it can move. Load and peaks are forgotten over ten times as long.",
+        "before it can move. Load is forgotten over ten times as long.",
     ),
     cfg.FloatOpt(
         "cooldown", default=300, min=0, help="The fewest seconds between two moves of a guest."

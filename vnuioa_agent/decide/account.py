@@ -10,13 +10,13 @@ from collections.abc import Collection, Mapping
 
 from vnuioa_agent.decide.options import Options
 from vnuioa_agent.decide.tracker import Tracker, Usage
-from vnuioa_agent.model.affinity import ByNode, shares
+from vnuioa_agent.model.affinity import ByNode, closeness, shares
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.record import HomeClaim, Record, State
 from vnuioa_agent.model.snapshot import Instance, NodeState, Snapshot
 
-# With less demand than this for each vCPU, a guest is idle, and holds no lease.
-IDLE_CPUS = 0.05
+# With less demand than this, a guest is idle, and holds no lease.
+IDLE_CPUS = 0.02
 
 _BOOTS = (State.STARTING, State.BOOTING)
 _blank_record = functools.lru_cache(maxsize=4096)(Record)
@@ -45,6 +45,7 @@ class Account:
         self.promised_mib = promised_mib or self.sampled.shortfall_mib
         self.repaid_at = repaid_at or {}
         self._spreads: dict[Nodes, ByNode] = {}
+        self._nearness: dict[tuple[Nodes, Nodes], float] = {}
         self.instances = {
             uuid: instance
             for uuid, instance in tracker.smoothed.items()
@@ -78,6 +79,14 @@ class Account:
             known = self.sampled.nodes
             self._spreads[nodes] = shares({n: known[n].cpus for n in nodes if n in known})
         return self._spreads[nodes]
+
+    def nearness(self, sources: Nodes, targets: Nodes) -> float:
+        """Return the closeness of two sets of nodes. One with no CPUs counts its nodes alike."""
+        if (key := (sources, targets)) not in self._nearness:
+            known = self.sampled.nodes.keys()
+            sets = (self.spread(at) or shares(dict.fromkeys(known & at, 1)) for at in key)
+            self._nearness[key] = closeness(self.sampled.latency, *sets)
+        return self._nearness[key]
 
     @functools.cached_property
     def load(self) -> ByNode:

@@ -1,44 +1,43 @@
 """What a lease is worth, and whether there is room for it: cores, RAM and its guest's allowance."""
 
+import functools
 import math
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from vnuioa_agent.decide.account import Account
 from vnuioa_agent.decide.harm import ALLOWANCE_S, HOST
-from vnuioa_agent.model.affinity import ByNode, locality, shares
+from vnuioa_agent.model.affinity import ByNode, shares
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.idlist import name_nodes
 from vnuioa_agent.model.record import Lease, Record, State
 from vnuioa_agent.model.room import EPSILON
-from vnuioa_agent.model.snapshot import Instance
+from vnuioa_agent.model.snapshot import Instance, NodeState
 from vnuioa_agent.policies import worth
 
 # The standard deviations of their count of runnable threads for which leases are left CPUs.
 _BRIEF_SPREADS = 1.5
+_ROUNDING = 1e-4
 
 
 class _Need(NamedTuple):
-    """The CPUs in steady use, and those beyond them in bursts of seconds, and of less.
+    """The CPUs wanted in each of the last seconds, and the variance of runnable threads in one.
 
-    Guests seldom peak together, so their bursts add up as independent ones do, by their squares.
+    Adding the seconds shows which guests burst together, as those with jobs on the minute do.
     """
 
-    steady: float = 0
-    burst: float = 0
-    brief: float = 0
+    seconds: Sequence[float]
+    variance: float = 0
     threads: float = 0
 
     def plus(self, other: "_Need", share: float) -> "_Need":
+        more = other.seconds if share == 1 else (share * cpus for cpus in other.seconds)
         return _Need(
-            self.steady + share * other.steady,
-            math.hypot(self.burst, share * other.burst),
-            math.hypot(self.brief, math.sqrt(share) * other.brief),
+            list(map(operator.add, self.seconds, more)),
+            self.variance + share * other.variance,
             self.threads + share * other.threads,
         )
-
-    def at_most(self, bursts: float) -> float:
-        return min(self.threads, self.steady + bursts) - EPSILON
 
 
 def threads_of(instance: Instance) -> int:
@@ -46,21 +45,15 @@ def threads_of(instance: Instance) -> int:
     return instance.vcpus + instance.io_threads
 
 
-def peak_of(account: Account, uuid: str, threads: int) -> float:
-    """Return the cores that a guest needs: its measured peak, or until then one for each thread."""
-    return min(threads, account.tracker.peaks[uuid]) if account.knows(uuid) else threads
-
-
 def gain_of(account: Account, instance: Instance, nodes: Nodes) -> tuple[float, bool]:
     """Return the closeness that a lease at home gains, and whether that is to the NIC as well.
 
     A lease hides where its guest would run, so the gain is over running anywhere.
     """
-    snapshot = account.sampled
-    home, anywhere = account.spread(nodes), account.spread(tuple(snapshot.nodes))
+    near, anywhere = account.nearness, tuple(account.sampled.nodes)
     devices = instance.device_share if instance.uuid in account.tracker.io_intensive else {}
-    held, free = (locality(snapshot.latency, run, home, devices, 0) for run in (home, anywhere))
-    return held.a_m - free.a_m, (held.a_n or 0) > (free.a_n or 0) + EPSILON
+    to_nic = sum(share * (near((n,), nodes) - near((n,), anywhere)) for n, share in devices.items())
+    return near(nodes, nodes) - near(anywhere, nodes), to_nic > EPSILON
 
 
 def rank(account: Account, uuid: str, lease: Lease) -> tuple[bool, float]:
@@ -78,7 +71,8 @@ def rank(account: Account, uuid: str, lease: Lease) -> tuple[bool, float]:
         account.reserved and account.reserved.isdisjoint(lease.nodes)
     )
     value = worth.benefit(instance, lease.gain, for_its_nic) + relief
-    return instance.required, value / max(peak_of(account, uuid, lease.threads), EPSILON)
+    peak = max(account.tracker.seconds[uuid]) if account.knows(uuid) else lease.threads
+    return instance.required, value / max(peak, EPSILON)
 
 
 def why_unfit(account: Account, record: Record) -> str | None:
@@ -93,14 +87,15 @@ def why_unfit(account: Account, record: Record) -> str | None:
 class Budget:
     """The cores and the RAM that are left on each node, and the cores in each cache.
 
-    The margin for bursts grows, up to threefold, with what leases have lately cost the host.
+    The margin for brief bursts grows, up to threefold, with what leases have lately cost the host.
     A lease on several nodes takes of each by its size. One on caches takes a core of theirs for
     each thread, and of their node like any other.
     """
 
     def __init__(self, account: Account, holders: Iterable[Record] = ()) -> None:
         self._account, snapshot = account, account.sampled
-        self._used = dict.fromkeys(snapshot.nodes, _Need())
+        self._count = max(map(len, account.tracker.seconds.values()), default=1)
+        self._used = dict.fromkeys(snapshot.nodes, _Need([0] * self._count))
         self._margin = 1 + max(0, account.repaid_at.get(HOST, 0) - account.now) / ALLOWANCE_S
         self.left_in_cache = {first: float(cache.cores) for first, cache in snapshot.caches.items()}
         self._free_mib = account.unclaimed_mib()
@@ -109,7 +104,7 @@ class Budget:
             for n, vcpus in instance.bound_vcpus.items():
                 need, share = self._need(uuid, instance.vcpus), vcpus / instance.vcpus
                 self._used[n] = self._used[n].plus(need, share)
-                self._host_cpus[n] = max(0, self._host_cpus[n] - share * (need.steady + need.burst))
+                self._host_cpus[n] = max(0, self._host_cpus[n] - share * max(need.seconds))
         for record in holders:
             if record.lease:
                 self.take(record, record.lease)
@@ -118,7 +113,7 @@ class Budget:
     def left(self) -> dict[int, float]:
         """The cores that are left on each node."""
         nodes = self._account.sampled.nodes
-        return {n: nodes[n].cores - used.steady - used.burst for n, used in self._used.items()}
+        return {n: nodes[n].cores - max(used.seconds) for n, used in self._used.items()}
 
     def why_no_cores(self, record: Record, lease: Lease) -> str | None:
         """Return why a lease does not fit, if it does not.
@@ -130,9 +125,11 @@ class Budget:
         for n, share in self._account.spread(lease.nodes).items():
             used = self._used[n].plus(self._need(record.uuid, lease.threads), share)
             node = self._account.sampled.nodes[n]
-            if (
-                used.at_most(self._margin * used.burst) + is_new * self._host_cpus[n] > node.cores
-                or used.at_most(self._margin * used.brief) > node.cpus
+            host_cpus, peak = is_new * self._host_cpus[n], max(used.seconds)
+            spread = _BRIEF_SPREADS * self._margin * math.sqrt(used.variance)
+            if min(used.threads, peak + spread) > node.cpus + _ROUNDING or (
+                peak + host_cpus > node.cores + _ROUNDING
+                and self._crowds(node, used.seconds, host_cpus)
             ):
                 return f"no cores are left for leases on {name_nodes(lease.nodes)}"
         return None
@@ -167,12 +164,33 @@ class Budget:
             self.left_in_cache[first] -= share * threads
 
     def _need(self, uuid: str, threads: int) -> _Need:
-        """No sample shows brief bursts, but each thread is either runnable or not."""
+        """Until a guest has been measured, each of its threads takes a core.
+
+        No counter shows bursts of less than a second, but each thread is either runnable or not.
+        """
+        if not self._account.knows(uuid):
+            return _Need([threads] * self._count, 0, threads)
+        mean = min(threads, self._account.instances[uuid].cpu_demand)
+        if max(seconds := self._account.tracker.seconds[uuid]) > threads:
+            seconds = [min(threads, cpus) for cpus in seconds]
+        return _Need(seconds, mean * (1 - mean / threads), threads)
+
+    def _crowds(self, node: NodeState, seconds: Sequence[float], host_cpus: float) -> bool:
+        """Return whether threads would ever share cores here more than on the whole host."""
+        limits = (min(node.cpus, max(node.cores, busy * node.cpus)) for busy in self._host_busy)
+        return any(
+            cpus + host_cpus > most + _ROUNDING for cpus, most in zip(seconds, limits, strict=True)
+        )
+
+    @functools.cached_property
+    def _host_busy(self) -> list[float]:
+        """The share of the host's CPUs that movable guests wanted in each of the last seconds."""
         account = self._account
-        peak = peak_of(account, uuid, threads)
-        steady = min(peak, account.instances[uuid].cpu_demand) if account.knows(uuid) else peak
-        brief = _BRIEF_SPREADS * math.sqrt(steady * (1 - steady / threads))
-        return _Need(steady, peak - steady, brief, threads)
+        cpus = sum(node.cpus for node in account.sampled.nodes.values())
+        movable = (
+            account.tracker.seconds[u] for u, i in account.instances.items() if i.kind.movable
+        )
+        return [sum(second) / cpus for second in zip([0] * self._count, *movable, strict=True)]
 
     def _by_size(self, caches: Iterable[int]) -> ByNode:
         known = self._account.sampled.caches

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from vnuioa_agent.decide.options import Options
 from vnuioa_agent.model.hyperthreads import work_of
 
 # Over this time, leases may cost a guest this share of `starved_wait`.
@@ -13,6 +14,11 @@ HOST_SHARE, HOST = 0.1, "host"
 _FULL = 0.9
 # The host is saturated unless this much of a CPU idles.
 _SPARE_CPUS = 0.5
+
+
+def allowance_s(options: Options) -> float:
+    """Return the seconds' worth of its demand that leases may cost a guest in `ALLOWANCE_S`."""
+    return ALLOWANCE_S * ALLOWANCE * options.starved_wait
 
 
 class Contention(NamedTuple):

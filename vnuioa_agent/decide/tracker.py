@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import math
 import statistics
-from collections.abc import Mapping
+from array import array
+from collections.abc import Mapping, Sequence
 
 from vnuioa_agent.decide.options import Options
 from vnuioa_agent.model import fit
@@ -16,7 +17,7 @@ from vnuioa_agent.model.snapshot import Instance, Snapshot
 
 # A guest's home is the fewest nodes that hold this share of the memory that it uses.
 _HOME_SHARE = 0.75
-# Loads and peaks fade over this many times the smoothing.
+# Loads fade over this many times the smoothing.
 _MEMORY = 10
 
 
@@ -78,19 +79,21 @@ class Tracker:
     """The last minute of samples. It is immutable, so any thread may read it.
 
     The first sample has no rates, so it is only `latest`, and not one of the `readings`.
-    `slow_usage` is the mean over a longer time, and `peaks` has the most CPUs that each guest has
-    lately wanted. `free_waits` has the share of its time that each waits even with no lease.
+    `slow_usage` is the mean over a longer time, and `bursts` has the CPUs that each guest wanted in
+    each of the last seconds. `free_waits` has the share of its time that each waits with no lease.
     """
 
     latest: Reading
     readings: tuple[Reading, ...] = ()
     slow_usage: Usage = Usage({}, {})
-    peaks: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    bursts: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)
     io_intensive: frozenset[str] = frozenset()
     free_waits: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
-    def add(self, reading: Reading, options: Options, bursts: Mapping[str, float]) -> Self:
-        """Return the tracker with one more sample. `bursts` are demands that its means hide."""
+    def add(
+        self, reading: Reading, options: Options, bursts: Mapping[str, Sequence[float]]
+    ) -> Self:
+        """Return the tracker with one more sample."""
         added = type(self)(reading, (*self.readings, reading)[-options.samples :])
         kept = math.exp((self.latest.time - reading.time) / (_MEMORY * options.smoothing_s))
         # A mean of fewer samples than that is not worth remembering.
@@ -106,10 +109,7 @@ class Tracker:
                 },
                 {n: _blend(slow.other.get(n, c), c, lasting) for n, c in quick.other.items()},
             ),
-            peaks={
-                uuid: max(i.cpu_demand, bursts.get(uuid, 0), kept * self.peaks.get(uuid, 0))
-                for uuid, i in reading.instances.items()
-            },
+            bursts=bursts,
             free_waits={
                 uuid: kept * self.free_waits.get(uuid, 0)
                 if i.confined_to
@@ -125,6 +125,20 @@ class Tracker:
     def lasting_demand(self, uuid: str) -> float:
         """Return the demand that a guest has had both lately and for longer."""
         return min(self.smoothed[uuid].cpu_demand, self.slow_usage.guests.get(uuid, math.inf))
+
+    @functools.cached_property
+    def seconds(self) -> Mapping[str, Sequence[float]]:
+        """Each guest's demand in the same last seconds, and then in the latest sample.
+
+        Its mean stands in for the seconds that were not measured.
+        """
+        count, seconds = max(map(len, self.bursts.values()), default=0), {}
+        for uuid, instance in self.latest.instances.items():
+            seen = self.bursts.get(uuid, ())
+            seconds[uuid] = array("f", [self.smoothed[uuid].cpu_demand]) * (count - len(seen))
+            seconds[uuid].extend(seen)
+            seconds[uuid].append(instance.cpu_demand)
+        return seconds
 
     def history(self, uuid: str) -> list[Instance]:
         """Return a guest as each sample that has it saw it, oldest first."""

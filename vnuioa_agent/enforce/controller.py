@@ -82,8 +82,7 @@ class Controller:
         (began, records) = self._began
         reading, options = Reading(began, sample.snapshot), self.host.options
         earlier = self.host.seen and self.host.seen.tracker
-        bursts, self.host.bursts = self.host.bursts, {}
-        tracker = earlier.add(reading, options, bursts) if earlier else Tracker(reading)
+        tracker = earlier.add(reading, options, self.host.bursts) if earlier else Tracker(reading)
         self.host.seen = seen = Seen(sample, tracker, trusted=guests_known)
         self.gate.update()
         if guests_known:

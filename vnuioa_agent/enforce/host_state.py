@@ -2,10 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, MutableSequence
 
 from vnuioa_agent.decide.account import IDLE_CPUS, Account
-from vnuioa_agent.decide.harm import ALLOWANCE, ALLOWANCE_S, HOST, HOST_SHARE
+from vnuioa_agent.decide.harm import ALLOWANCE_S, HOST, HOST_SHARE, allowance_s
 from vnuioa_agent.decide.options import Options
 from vnuioa_agent.decide.tracker import Tracker
 from vnuioa_agent.enforce.limits import HostLimits
@@ -38,14 +38,14 @@ class Seen:
 class HostState:
     """What the agent knows of its host. Only the cycle sets `seen` and `options`.
 
-    `bursts` has the most CPUs that the watch has seen each guest want since the last sample.
+    `bursts` has the CPUs that each guest wanted in each of the last seconds. The watch sets it.
     """
 
     def __init__(self, journal: Journal, options: Options) -> None:
         self.records, self.now, self.options = journal.records, journal.now, options
         self.seen: Seen | None = None
         self.repaid_at: dict[str, float] = {}
-        self.bursts: dict[str, float] = {}
+        self.bursts: Mapping[str, MutableSequence[float]] = {}
         self._began = self.now()
 
     def account(self, running: Collection[str] | None = None) -> Account:
@@ -68,7 +68,7 @@ class HostState:
 
     def owe(self, who: str, lost_s: float) -> None:
         """An allowance cannot be saved up, and no debt outlasts the time that it is for."""
-        now, earned = self.now(), ALLOWANCE * self.options.starved_wait
+        now, earned = self.now(), allowance_s(self.options) / ALLOWANCE_S
         repaid_at = max(now, self.repaid_at.get(who, 0)) + lost_s / earned
         self.repaid_at[who] = min(repaid_at, now + 2 * ALLOWANCE_S)
 

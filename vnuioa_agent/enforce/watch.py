@@ -61,6 +61,8 @@ class LeaseWatch:
                 self._watched.pop(uuid, None)
         self._crowding.read(bool(leased))
         blind, now = self._host.is_blind(), self._host.now()
+        meters = self._host.seen.sample.burst_meters if self._host.seen else {}
+        self._host.bursts = {uuid: meter.measure(now) for uuid, meter in meters.items()}
         together = collections.defaultdict(list)
         for record in leased.values():
             lease = record.lease
@@ -150,7 +152,8 @@ class LeaseWatch:
         free_wait = self._host.seen.tracker.free_waits.get(uuid, 0) if self._host.seen else 0
         usual_s = free_wait * max(1, running) * elapsed_s
         watched.cost_s = times.waited_s + crowd.slowed * running * second - usual_s
-        self._host.bursts[uuid] = max(watched.wanted, self._host.bursts.get(uuid, 0))
+        if seconds := self._host.bursts.get(uuid):
+            seconds[-1] += min(waiting, most)
         return watched
 
     def _begin(self, record: Record) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import pickle
 import signal
 from collections.abc import Callable, Iterator
@@ -41,6 +42,7 @@ def start() -> None:
     # It ends when the daemon does.
     stopping = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
     handlers = {number: signal.signal(number, signal.SIG_IGN) for number in stopping}
+    gc.freeze()  # A collection in either process would copy the pages that they share.
     try:
         _CONTEXT.channel = _Channel(_CONTEXT)
     except daemon.FailedToDropPrivileges:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from vnuioa_agent.api.explain import alternatives
 from vnuioa_agent.api.methods import Api
 from vnuioa_agent.api.view import View
-from vnuioa_agent.decide.account import IDLE_CPUS
 from vnuioa_agent.host.domain import Domain
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import NotFound, Unavailable
@@ -23,6 +22,7 @@ from vnuioa_agent.sampler.devices import pci_io_devices
 from vnuioa_agent.state.timeline.reader import Timeline, open_timeline
 
 _LASTING_SHARE = 0.9
+_IDLE_CPUS = 0.05
 # Another host's report tells where its NICs are, and not its disks.
 _THROUGH_PORTS = 0.75
 _CAUSES = {
@@ -75,7 +75,7 @@ def offer(
         domain = sample.domains.get(uuid)
         if not domain or uuid in kept_out or machine.scope.is_listed_out(domain):
             continue
-        if demand.get(uuid, 0) >= IDLE_CPUS and _is_stuck(view, decision):
+        if demand.get(uuid, 0) >= _IDLE_CPUS and _is_stuck(view, decision):
             kinds = [
                 pools[a].kind if a in pools else VGPU if domain.mdevs else a for a in passed[uuid]
             ]

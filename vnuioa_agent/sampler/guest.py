@@ -17,6 +17,7 @@ from vnuioa_agent.model.flavor import Workload
 from vnuioa_agent.model.snapshot import Instance
 from vnuioa_agent.model.topology import Topology
 from vnuioa_agent.sampler.bound_guests import bound_vcpus
+from vnuioa_agent.sampler.bursts import BurstMeter
 from vnuioa_agent.sampler.devices import Traffic
 from vnuioa_agent.sampler.kernel import KernelMeter
 from vnuioa_agent.sampler.own_memory import OwnMemory
@@ -86,6 +87,7 @@ class GuestMeter:
     def __init__(self, machine: Machine, domain: Domain) -> None:
         self.domain = domain
         self.kernel = KernelMeter(machine, domain)
+        self.bursts = BurstMeter(self.kernel.cpu_s)
         self.written_cpus: frozenset[int] = frozenset()
         self.own_memory = OwnMemory(functools.partial(machine.protected.merged_mib, domain.name))
         self.polling_cpus = 0.0
@@ -117,9 +119,8 @@ class GuestMeter:
         domain, kernel = self.domain, self.kernel
         cpu_time, times = kernel.cpu_demand(now), self._times.per_s
         # Polling stops as soon as anything else wants the CPU, so it is no demand.
-        self.polling_cpus = cpu_time * min(
-            1, times.get("polling", 0) / (times.get("all") or math.inf)
-        )
+        polling = min(1, times.get("polling", 0) / (times.get("all") or math.inf))
+        self.polling_cpus, self.bursts.work_share = cpu_time * polling, 1 - polling
         vcpus = kernel.vcpus.measure(now)
         self.written_cpus = kernel.written_cpus()
         reach = around.reach(domain, self.written_cpus)

@@ -24,6 +24,7 @@ from vnuioa_agent.model.snapshot import CacheState, Instance, NodeState, Snapsho
 from vnuioa_agent.model.topology import Nic, Topology
 from vnuioa_agent.outage import Outage
 from vnuioa_agent.sampler import bound_guests
+from vnuioa_agent.sampler.bursts import BurstMeter
 from vnuioa_agent.sampler.devices import Traffic
 from vnuioa_agent.sampler.fabric import Fabric
 from vnuioa_agent.sampler.guest import GuestMeter, Surroundings
@@ -57,6 +58,7 @@ class Sample:
     nova: NovaFacts = dataclasses.field(default_factory=NovaFacts)
     stopped: Sequence[Domain] = ()
     polling_cpus: tuple[ByNode, ByNode] = ({}, {})
+    burst_meters: Mapping[str, BurstMeter] = dataclasses.field(default_factory=dict)
 
 
 class _Fault(NamedTuple):
@@ -179,6 +181,7 @@ class Sampler:
             awaiting_choice=frozenset(d.uuid for d in domains if machine.scope.awaits_choice(d)),
             nova=self._nova,
             polling_cpus=(dict(polling), dict(polling_in_cache)),
+            burst_meters={uuid: meter.bursts for uuid, meter in self._meters.items()},
             stopped=[domain for domain in domains if not domain.running],
         )
 

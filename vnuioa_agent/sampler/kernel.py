@@ -57,10 +57,14 @@ class KernelMeter:
         found = cgroup.Cgroup.of(self._root, self._process), self._process.vcpu_threads()
         return found == (self._group, self._threads)
 
+    def cpu_s(self) -> float:
+        """Return its CPU time so far. Any thread may call this."""
+        data = self._cpu_stat.read()
+        return cgroup.parse_cpu_s(data) if self._group else process.parse_stat(data)[0]
+
     def cpu_demand(self, now: float) -> float:
         """Return the CPUs used since the last call, or 0 on the first."""
-        data = self._cpu_stat.read()
-        cpu_s = cgroup.parse_cpu_s(data) if self._group else process.parse_stat(data)[0]
+        cpu_s = self.cpu_s()
         (then, earlier_s), self._cpu_s = self._cpu_s or (now, cpu_s), (now, cpu_s)
         return max(0.0, cpu_s - earlier_s) / (now - then) if now > then else 0.0
 

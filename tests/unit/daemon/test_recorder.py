@@ -64,7 +64,7 @@ class ExplainTest(TimelineTestCase):
 
     def test_a_move_and_a_starvation_are_named_in_their_own_minutes_and_no_other(self):
         guest, began = self.boot(2, demand=2, io=TRAFFIC), self.now()
-        self.boot(1, "bystander", demand=0.03)
+        self.boot(1, "bystander", demand=0.01)
         self.start()
         self.wait(200)
         self.host.start_hog(range(4), 8)

@@ -29,19 +29,26 @@ def record(name="guest", **fields):
     return Record(name, name, **fields)
 
 
-def tracker(*snapshots, options=OPTIONS):
+def tracker(*snapshots, options=OPTIONS, bursts=None):
     """Return a tracker whose samples end now. A single snapshot has lasted for three samples."""
     snapshots = snapshots * 3 if len(snapshots) == 1 else snapshots
     seen = Tracker(Reading(NOW - 10 * len(snapshots), snapshots[0]))
     for snapshot in snapshots:
-        seen = seen.add(Reading(seen.latest.time + 10, snapshot), options, {})
+        seen = seen.add(Reading(seen.latest.time + 10, snapshot), options, bursts or {})
     return seen
 
 
 def account(
-    *snapshots, records=(), now=NOW, promised_mib=None, running=None, repaid_at=None, **options
+    *snapshots,
+    records=(),
+    now=NOW,
+    promised_mib=None,
+    running=None,
+    repaid_at=None,
+    bursts=None,
+    **options,
 ):
     by_uuid = {each.uuid: each for each in records}
     chosen = dataclasses.replace(OPTIONS, **options)
-    seen = tracker(*snapshots, options=chosen)
+    seen = tracker(*snapshots, options=chosen, bursts=bursts)
     return Account(seen, by_uuid, chosen, now, promised_mib, running, repaid_at)

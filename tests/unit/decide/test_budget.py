@@ -21,13 +21,28 @@ class BudgetTest(unittest.TestCase):
         for samples, left in ((seen, 13), (seen[1:], 12)):
             self.assertEqual({0: left, 1: 16}, Budget(account(*samples), [holder()]).left)
 
-    def test_bursts_add_up_by_their_squares(self):
-        seen = (
-            two_nodes(guest("a", demand=d, vcpus=8), guest("b", demand=d * 4 / 3, vcpus=8))
-            for d in (0, 0, 4.5)
-        )
-        holders = holder("a", threads=8), holder("b", threads=8)
-        self.assertAlmostEqual(16 - 1.5 - 2 - 5, Budget(account(*seen), holders).left[0])
+    def test_bursts_add_up_only_where_they_came_in_the_same_second(self):
+        seen, holders = two_nodes(*(guest(n, demand=1) for n in "ab")), map(holder, "ab")
+        holders = list(holders)
+        for other, left in (([4, 0, 0], 9), ([0, 4, 0], 12), ([0, 9, 0], 12)):
+            known = account(seen, bursts={"a": [3, 0, 0], "b": other})
+            self.assertEqual(left, Budget(known, holders).left[0])
+
+    def test_a_lease_on_two_nodes_takes_half_of_each_second_from_each(self):
+        known = account(two_nodes(guest(demand=1)), bursts={"guest": [3, 0]})
+        self.assertEqual({0: 14.5, 1: 14.5}, Budget(known, [holder(nodes=(0, 1))]).left)
+
+    def test_leases_may_share_cores_as_much_as_the_whole_host_did_in_that_second(self):
+        guests = guest(demand=1, vcpus=12), guest("other", on=1, demand=1, vcpus=16)
+        seen = two_nodes(*guests, nodes={n: {"siblings": 8} for n in (0, 1)})
+        for own, other, fits in (
+            ([8, 0], [0, 0], True),
+            ([8.1, 0], [0, 0], False),
+            ([10, 0], [10, 0], True),
+            ([10, 0], [9.9, 16], False),
+        ):
+            budget = Budget(account(seen, bursts={"guest": own, "other": other}))
+            self.assertEqual(fits, not budget.why_no_cores(record(), holder(threads=12).lease), own)
 
     def fits(self, *samples, held=(), threads=8):
         """Return whether `guest` gets a lease beside those that are `held`."""
@@ -41,10 +56,11 @@ class BudgetTest(unittest.TestCase):
             self.assertEqual(fits, self.fits(two_nodes(*guests), held="ab"))
 
     def test_the_margin_for_bursts_grows_with_the_hosts_debt_up_to_a_core_for_each_thread(self):
+        # A peak of 12 and a mean of 4: 12 + 1.5 m sqrt(4 (1 - 4 / 20)) is 16 at a margin m of 1.49.
         for owed_s, threads, fits in (
             (-300, 20, True),
-            (150, 20, True),
-            (165, 20, False),
+            (140, 20, True),
+            (150, 20, False),
             (600, 16, True),
         ):
             seen = [two_nodes(guest(demand=demand, vcpus=threads)) for demand in (0, 0, 12)]

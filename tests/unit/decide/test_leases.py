@@ -67,14 +67,16 @@ class BidTest(unittest.TestCase):
                 (State.LEASED, lease, reason), (after.state, after.lease, after.reason)
             )
 
-    def test_a_guest_whose_peak_is_over_seven_times_its_demand_gets_none(self):
-        for demand, leased in ((0.6, True), (0.5, False)):
-            seen = [pair(guest(demand=cpus)) for cpus in (4, demand, demand, demand)]
-            self.assertEqual(leased, "guest" in allot(*seen).records)
+    def test_a_guest_with_more_vcpus_than_cores_needs_the_allowance_for_a_second_on_all(self):
+        # It would lose 0.7 of each of 6 vCPUs, and its allowance is 1.5 s of its demand.
+        threads = {0: {"siblings": 8, "sibling_worth": 0.3}}
+        for demand, leased in ((2.81, True), (2.79, False)):
+            seen = pair(guest(demand=demand, vcpus=14), nodes=threads)
+            self.assertEqual(leased, "guest" in allot(seen).records)
 
     def test_each_refusal_says_why_and_ends_a_lease(self):
         for reason, snapshot in (
-            ("it is idle", pair(guest(demand=0.199))),
+            ("it is idle", pair(guest(demand=0.019))),
             ("its home is the whole host", pair(guest(vcpus=17))),
             (NO_CORES, pair(guest(demand=3), cores={0: 2})),
             (NO_RAM, pair(guest(resident_mib={0: 96}), nodes={0: {"free_mib": 3999}})),

@@ -72,12 +72,15 @@ class SamplesTest(unittest.TestCase):
             seen = tracker(*(host(guest(io_per_s=rate)) for rate in rates for _ in range(3)))
             self.assertEqual(expected, seen.io_intensive, rates)
 
-    def test_a_peak_fades_over_ten_times_the_smoothing_and_the_watch_can_raise_it(self):
-        seen = tracker(host(guest(demand=4)), host(guest(demand=1)))
-        self.assertAlmostEqual(4 * math.exp(-10 / 300), seen.peaks["guest"])
-        later = Reading(NOW + 3000, host(guest(demand=1)))
-        self.assertEqual({"guest": 1}, seen.add(later, OPTIONS, {}).peaks)
-        self.assertEqual({"guest": 3}, seen.add(later, OPTIONS, {"guest": 3, "ended": 9}).peaks)
+    def test_guests_seconds_line_up_with_their_means_for_gaps_and_end_in_the_latest_sample(self):
+        samples = (
+            host(*(guest(name, demand=d) for name in ("old", "new", "unread"))) for d in (1, 3)
+        )
+        seen = tracker(*samples, bursts={"old": [4, 0, 1], "new": [0.5], "ended": [9]})
+        self.assertEqual(
+            {"old": [4, 0, 1, 3], "new": [2, 2, 0.5, 3], "unread": [2, 2, 2, 3]},
+            {uuid: list(seconds) for uuid, seconds in seen.seconds.items()},
+        )
 
     def test_the_slow_mean_starts_from_a_full_set_of_samples_and_then_follows_slowly(self):
         busy, calm = (two_nodes(guest(demand=d), load={1: d / 16}) for d in (3, 0))

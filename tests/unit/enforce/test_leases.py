@@ -68,6 +68,22 @@ class BudgetTest(LeaseTestCase):
         self.cycles(1)
         self.assertEqual(["io-0"], self.leased(*guests))
 
+    def leased_with_bursts_at(self, *seconds):
+        """Each guest takes most of the node for that second of each minute."""
+        guests = [self.boot(0, f"guest-{n}", 0.05, vcpus=3) for n in range(len(seconds))]
+        self.start(smoothing_s=60)
+        for now in range(130):
+            for guest, second in zip(guests, seconds, strict=True):
+                guest.cpu_demand = 3 if now % 60 == second else 0.05
+            self.wait(1)
+        return len(self.leased(*guests))
+
+    def test_guests_that_burst_in_the_same_second_are_not_leased_together(self):
+        self.assertEqual(1, self.leased_with_bursts_at(3, 3))
+
+    def test_guests_that_burst_in_turn_are(self):
+        self.assertEqual(2, self.leased_with_bursts_at(3, 4))
+
     def test_untouched_ram_must_fit_the_node(self):
         guests = [
             self.host.boot(
@@ -90,7 +106,7 @@ class BiddingTest(LeaseTestCase):
     def test_each_busy_guest_gets_one_and_an_idle_one_none(self):
         guests = (
             self.boot(0, "busy-io", 0.5, TRAFFIC, vcpus=1),
-            self.boot(0, "idle-io", 0.03, TRAFFIC, vcpus=1),
+            self.boot(0, "idle-io", 0.01, TRAFFIC, vcpus=1),
             self.boot(0, "busy", 0.9, vcpus=1),
         )
         self.start()

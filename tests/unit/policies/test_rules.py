@@ -107,7 +107,9 @@ class Result:
 
 @functools.cache
 def results(live):
-    return [Result(random_host(seed), payback_s=600 if live else None) for seed in SEEDS]
+    """Trades have a limit of their own, and so their own tests."""
+    settings = {"payback_s": 600 if live else None, "trade": False}
+    return [Result(random_host(seed), **settings) for seed in SEEDS]
 
 
 class RulesTest(unittest.TestCase):

@@ -51,9 +51,11 @@ class PlanTest(unittest.TestCase):
             self.assertTrue(web.as_json()["trade"])
             self.assertAlmostEqual(load, max(plan.load_after.values()))
 
+    def test_it_does_not_depend_on_the_kernels_balancing(self):
+        self.assertEqual({"web": (0,), "batch": (2,)}, trades(crossed(balancing=False)))
+
     def test_there_is_no_trade_without_all_that_it_needs(self):
         for missing, found in {
-            "balancing": trades(crossed(balancing=False)),
             "the option": trades(crossed(), trade=False),
             "an agent to end it": trades(crossed(), payback_s=None),
             "a full host": trades(crossed(0.75)),

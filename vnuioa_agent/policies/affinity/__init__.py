@@ -49,12 +49,10 @@ def plan(snapshot: Snapshot, history: History, settings: Settings) -> Plan:
 def _trade_limit(snapshot: Snapshot, settings: Settings) -> float | None:
     """Return the load up to which moves may fill a node on a host that is too full for rule 2.
 
-    That rule keeps headroom for bursts, which such a host does not have anywhere. It is the
-    kernel's NUMA balancing that then keeps each guest with its memory.
+    That rule keeps headroom for bursts, which such a host does not have anywhere.
     """
     load = mean_load(snapshot.nodes.values())
-    trades = settings.trade and settings.live and snapshot.numa_balancing
-    if not trades or load <= settings.fill_limit + EPSILON:
+    if not (settings.trade and settings.live) or load <= settings.fill_limit + EPSILON:
         return None
     # A host that is not overloaded gets no node that is.
     return min(load + _ABOVE_MEAN, settings.overload if load <= settings.overload else _HIGHEST)
