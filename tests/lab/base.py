@@ -28,7 +28,7 @@ DEFAULT_PACE = "[DEFAULT]\nsample_interval = 10\n[moves]\nsmoothing = 60\n"
 # Each cycle logs every guest's locality, which would crowd out what happened.
 RECENT_LOG = r"""
 log=/var/log/vnuioa.log
-{ grep -v host.locality $log | tail -n 20; tail -n 1 $log; } | cut -c -600
+{ grep -v messaging.notification $log | tail -n 20; tail -n 1 $log; } | cut -c -600
 """
 
 ONE_FUNCTION = """

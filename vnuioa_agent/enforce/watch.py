@@ -148,7 +148,9 @@ class LeaseWatch:
         watched.wanted = running + min(waiting, most)
         watched.lost = min(waiting, most) + crowd.slowed * running
         worst = min(1, worst_s / second, most)
-        watched.loss = max(worst, watched.lost / max(watched.wanted, IDLE_CPUS))
+        # On CPUs with room, a few slow wake-ups are much of an idle second, but starve nobody.
+        least = IDLE_CPUS if crowd.full or crowd.slowed else 1
+        watched.loss = max(worst, watched.lost / max(watched.wanted, least))
         free_wait = self._host.seen.tracker.free_waits.get(uuid, 0) if self._host.seen else 0
         usual_s = free_wait * max(1, running) * elapsed_s
         watched.cost_s = times.waited_s + crowd.slowed * running * second - usual_s

@@ -29,6 +29,14 @@ class SmoothingTest(SimulatedTestCase):
         self.cycles(24)
         self.assertEqual(1, len(self.results))
 
+    def test_a_quiet_guest_relieves_its_node_elsewhere_than_beside_the_nic(self):
+        guests = [self.boot(2, f"guest-{number}", demand=0.95, io=10) for number in range(4)]
+        for node in 1, 3:
+            self.boot(node, f"other-{node}")
+        self.start()
+        self.cycles(8)
+        self.assertIn({guest.home_node() for guest in guests}, ({1, 2}, {2, 3}))
+
     def test_a_guest_that_is_moved_and_then_ends_leaves_no_trace_in_the_load(self):
         guest, ballast = self.boot(2, io=TRAFFIC), self.boot(2, "ballast", xml=PINNED.format(2))
         self.start(smoothing_s=60)

@@ -81,6 +81,13 @@ class BudgetTest(LeaseTestCase):
     def test_guests_that_burst_in_the_same_second_are_not_leased_together(self):
         self.assertEqual(1, self.leased_with_bursts_at(3, 3))
 
+    def test_a_few_slow_wake_ups_in_idle_seconds_end_no_lease(self):
+        guest = self.leased_guest(demand=1, vcpus=1)
+        self.wait(30)
+        guest.cpu_demand, guest.other_wait = 0.01, 0.012
+        self.wait(5)
+        self.assertEqual([0], self.lease(guest))
+
     def test_guests_that_burst_in_turn_are(self):
         self.assertEqual(2, self.leased_with_bursts_at(3, 4))
 

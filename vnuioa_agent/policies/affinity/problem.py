@@ -18,7 +18,8 @@ MAX_SETS = 4000
 MIN_SETS_EACH = 4
 # Scoring a wide set takes time by the cube of its nodes. Past this total, wide guests stay.
 MAX_WIDE_WORK = 400_000
-# Too small to outweigh any score. It orders equal moves by their copies, and then by their loads.
+# Too small to outweigh any score. It orders equal moves by their copies, then away from the NIC's
+# node, where a guest in its cooldown would keep an I/O guest out, and then by their loads.
 _TIE = 1e-10
 
 
@@ -108,7 +109,8 @@ class Problem:
                 pages = self._spread_pages(resident, memory_nodes, copied_mib)
             uses = self._cpu_uses(cpu_nodes, demand) + pages
             if uses != stay.uses or paying:
-                worth -= _TIE * (10 * copied_mib + self._nodes[cpu_nodes[0]].load)
+                by_nic = settings.live and cpu_nodes[0] in guest.instance.device_share
+                worth -= _TIE * (10 * copied_mib + by_nic + self._nodes[cpu_nodes[0]].load)
                 choices.append(Choice(worth, uses, cpu_nodes, memory_nodes, gain, parted))
         return sorted(choices, key=operator.itemgetter(0), reverse=True)
 
