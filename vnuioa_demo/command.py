@@ -13,7 +13,7 @@ from vnuioa_agent.cli.base import DocumentCommand
 from vnuioa_agent.cli.output.tables import paragraph, table
 from vnuioa_agent.model.errors import Error
 from vnuioa_agent.model.idlist import name_nodes
-from vnuioa_agent.trial.estimate import need_statistics
+from vnuioa_agent.trial.commands.base import need_statistics
 
 
 class Demo(DocumentCommand):

@@ -72,7 +72,8 @@ class ConfigurationTest(support.TestCase):
         named = {m.groups() for span in spans() if (m := re.match(r"\[(\w+)\] (\w+)", span))}
         ours = {pair for pair in named if pair[0] in {section for section, _ in known}}
         self.assertIn((plugin_conf.GROUP, "weight_multiplier"), ours)
-        self.assertEqual(set(), ours - known.keys())
+        novas = {("libvirt", opt.dest) for opt in nova_conf.libvirt.ALL_OPTS}
+        self.assertEqual(set(), ours - known.keys() - novas)
 
     def test_the_option_reference_is_current(self):
         fresh = subprocess.check_output(

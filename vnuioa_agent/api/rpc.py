@@ -21,7 +21,10 @@ LOG = logging.getLogger(__name__)
 VERSION = "1.2"
 # A call asks for this one where it can, so that agents answer during an upgrade.
 LAST_VERSION = "1.1"
-_BUS_METHODS = ("offer", "sums", "trial_status", "trial_start", "trial_stop")
+_BUS_METHODS = (
+    *("offer", "sums", "pairs"),
+    *("trial_status", "trial_start", "trial_stop", "trial_cancel", "trial_figures"),
+)
 # The exchange is fixed, so that a controller's nova.conf reaches the agents.
 TOPIC = EXCHANGE = "vnuioa"
 # A broadcast's answers go to every command that listens here.

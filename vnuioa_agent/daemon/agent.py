@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import time
+from collections.abc import Callable
 
 from vnuioa_agent import VERSION
 from vnuioa_agent.api.view import View
@@ -67,6 +68,7 @@ class Agent:
         self.sample: Sample | None = None
         self.plan: Plan | None = None
         self.fleet_trial: FleetTrial | None = None
+        self.keep_figures: Callable[[], None] | None = None
         self.cycled_at = self.clock.now()
         self._domains: list[Domain] = []
         self._listed = self._replan = self._cycle_failed = False
@@ -92,6 +94,8 @@ class Agent:
             tasks.append(Task("report", min(_TICK_S, self.interval_s), self._publisher.publish))
         if self.recorder:
             tasks.append(Task("timeline", self.interval_s, self.recorder.write))
+        if self.keep_figures:
+            tasks.append(Task("trial", self.interval_s, self.keep_figures))
         if self.steerer:
             tasks.append(Task("interrupts", self.interval_s, self.steerer.run))
         if self.prober:

@@ -93,14 +93,17 @@ def reload(
 def follow_trial(
     conf: cfg.ConfigOpts, agent: Agent, machine: Machine, follower: TrialFollower
 ) -> None:
-    """Give the agent the options of a trial that has begun, or its own again after one."""
+    """Give the agent the options of a trial or period that has begun, or else its own again."""
     if follower.follow():
         try:
             retune_agent(agent, conf, machine)
         except (Error, OSError) as error:
             LOG.error("Stopping, as the options could not be changed: %s", one_line(error))
             agent.clock.stopping.set()
+        agent.controller.gate.update()
     agent.fleet_trial, agent.scoring = follower.trial, follower.own_scoring()
+    agent.keep_figures = follower.trials.keep_figures
+    agent.controller.keep_within(follower.period)
 
 
 def _take(conf: cfg.ConfigOpts, change: Change) -> None:

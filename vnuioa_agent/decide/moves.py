@@ -61,7 +61,7 @@ def queue_moves(draft: Draft, plan: Plan) -> None:
         if account.record(decision.instance).state in (State.FREE, State.LEASED)
     ]
     backlog = [
-        (record.move, _copy_s(options, account.instances[uuid], record.move.memory_nodes))
+        (record.move, copy_s(options, account.instances[uuid], record.move.memory_nodes))
         for uuid, record in account.records.items()
         if record.move and uuid in account.instances
     ]
@@ -71,7 +71,7 @@ def queue_moves(draft: Draft, plan: Plan) -> None:
             break
         ahead_s = sum(seconds for move, seconds in backlog if not overtakes(urgency, move))
         group = _with_room_made(first, planned, room)
-        waits_s = sum(_copy_s(options, d.instance, d.outcome.memory_nodes) for d in group[:-1])
+        waits_s = sum(copy_s(options, d.instance, d.outcome.memory_nodes) for d in group[:-1])
         # The threads of those that are to leave can spill meanwhile, so a long wait is needless.
         if waits_s > _SETTLING_S and room.short_of_memory(first.outcome) is None:
             group.insert(0, group.pop())
@@ -81,7 +81,7 @@ def queue_moves(draft: Draft, plan: Plan) -> None:
             _queue(draft, decision, urgency, turn := turn + 1)
             planned.remove(decision)
             room.add(decision.outcome)
-            left_s -= _copy_s(options, decision.instance, decision.outcome.memory_nodes)
+            left_s -= copy_s(options, decision.instance, decision.outcome.memory_nodes)
 
 
 def _urgency(account: Account, decision: Decision) -> float:
@@ -93,11 +93,11 @@ def _urgency(account: Account, decision: Decision) -> float:
     gain = outcome.locality.score - decision.before.score
     shed = (-outcome.added_load.get(n, 0) * account.nodes[n].capacity for n in account.overloaded)
     value = max(0, worth.benefit(instance, gain, decision.io_intensive)) + max([0, *shed])
-    return value / (_copy_s(options, instance, outcome.memory_nodes) + _SETTLING_S)
+    return value / (copy_s(options, instance, outcome.memory_nodes) + _SETTLING_S)
 
 
-def _copy_s(options: Options, instance: Instance, nodes: Nodes) -> float:
-    """A copy also looks through the RAM that has no page to move."""
+def copy_s(options: Options, instance: Instance, nodes: Nodes) -> float:
+    """Return how long a copy takes. It also looks through the RAM that has no page to move."""
     mib = sum(mib for n, mib in instance.resident_mib.items() if n not in nodes)
     return (
         mib / options.copy_mib_per_s + (instance.memory_mib - mib) / BATCH_MIB / options.calls_per_s

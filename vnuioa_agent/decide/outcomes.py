@@ -5,6 +5,7 @@ import math
 
 from vnuioa_agent.decide import budget
 from vnuioa_agent.decide.account import Account
+from vnuioa_agent.decide.options import Options
 from vnuioa_agent.model.move import MoveResult, Status, Trigger
 from vnuioa_agent.model.record import HomeClaim, Lease, Move, Record, State
 
@@ -79,6 +80,18 @@ def after_move(account: Account, record: Record, result: MoveResult) -> Record:
         if record.lease and record.state is State.COPYING and account.options.plans_homes:
             return record.but(state=State.LEASED)
     return record.released(result.detail or "its move has ended")
+
+
+def afresh(record: Record, since: float, options: Options) -> Record:
+    """Return a record without the moves before some time, so that they hold up and undo nothing."""
+    window = record.window
+    if window and window.until and window.until - options.rollback_window_s < since:
+        window = None
+    return record.but(
+        moved_at=tuple(then for then in record.moved_at if then >= since),
+        failed_at=record.failed_at * (record.failed_at >= since),
+        window=window,
+    )
 
 
 def after_giving_way(record: Record, now: float) -> Record:

@@ -42,11 +42,13 @@ def decide(
     *,
     halted: str | None = None,
     visible_mib: Mapping[str, ByNode] | None = None,
+    left_s: float = math.inf,
 ) -> Decided:
     """Decide what follows from a sample, first to protect guests and then to place them.
 
     `held` has the guests that may not be moved or leased, with why. If the agent is `halted`, for
-    that reason, none may be, but the plan is as it would be otherwise.
+    that reason, none may be, but the plan is as it would be otherwise. It has no copy that would
+    outlast the time that is left in a trial's period, since that would leave its guest split.
     """
     held, before = held or {}, account
     draft = Draft(account, dict.fromkeys(account.instances, halted) if halted else held)
@@ -59,7 +61,9 @@ def decide(
         plan, planned_at = previous.plan, previous.planned_at
     else:
         recent = {uuid: r.recent_moves(account.now) for uuid, r in account.records.items()}
-        history = History({**_unmovable(account), **held}, account.tracker.io_intensive, recent)
+        history = History(
+            {**_unmovable(account, left_s), **held}, account.tracker.io_intensive, recent
+        )
         plan = account.options.policy(account.for_policy(), history, account.options.settings)
         planned_at = account.now
     if account.is_settled and not halted:
@@ -79,22 +83,24 @@ def decide_once(snapshot: Snapshot, options: Options) -> Decided:
     return decide(Account(Tracker(reading).add(reading, at_once, {}), {}, at_once, reading.time))
 
 
-def _unmovable(account: Account) -> dict[str, str]:
+def _unmovable(account: Account, left_s: float) -> dict[str, str]:
     """Return the guests that a plan may not move now, with why."""
     found = {}
     for uuid, instance in account.instances.items():
         record = account.record(instance)
-        left_s = record.cooldown_ends(account.options.cooldown_s) - account.now
+        cooldown_s = record.cooldown_ends(account.options.cooldown_s) - account.now
         if record.move:
             found[uuid] = "its memory is being copied"
         elif record.state not in (State.FREE, State.LEASED):
             found[uuid] = f"it is {record.state}"
-        elif left_s > 0:
+        elif cooldown_s > 0:
             found[uuid] = (
-                f"it is in its cooldown after a move, for {math.ceil(left_s / 60)} min more"
+                f"it is in its cooldown after a move, for {math.ceil(cooldown_s / 60)} min more"
             )
         elif account.is_settled and not account.knows(uuid):
             found[uuid] = "it has not been measured for long enough"
+        elif moves.copy_s(account.options, instance, ()) + 2 * account.options.interval_s > left_s:
+            found[uuid] = "its copy would not end within this period of the trial"
     return found
 
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from vnuioa_agent.clock import Clock
-from vnuioa_agent.decide import step
+from vnuioa_agent.decide import outcomes, step
 from vnuioa_agent.decide.draft import Change, decision_for
 from vnuioa_agent.decide.harm import HOST
 from vnuioa_agent.decide.tracker import Reading, Tracker
@@ -59,6 +59,7 @@ class Controller:
         self.listeners: list[Callable[[MoveResult], None]] = []
         self.decided: step.Decided | None = None
         self._began: tuple[float, Mapping[str, Record]] = self.host.now(), {}
+        self._period: tuple[float, float] | None = None
         self._moved: set[str] = set()
         self._adopt_all = self.journal.lost
         self.journal.create()
@@ -68,6 +69,16 @@ class Controller:
     def enforcing(self) -> bool:
         """Return whether guests can be placed and moved."""
         return not self.gate.why_halted() and self.journal.writable()
+
+    def keep_within(self, period: tuple[float, float] | None) -> None:
+        """In a trial's period, forget what guests owe from earlier, and let no copy outlast it."""
+        earlier, self._period = self._period, period
+        if period and period != earlier:
+            began = self.host.now() - (self._clock.epoch_s() - period[0])
+            afresh = functools.partial(outcomes.afresh, since=began, options=self.host.options)
+            for record in self.host.records.all.values():
+                self.host.records.update(record.uuid, record.name, afresh)
+            self.host.repaid_at.clear()
 
     def begin_sample(self) -> set[str]:
         """Note that a sample begins, and return the guests whose pages may have moved."""
@@ -103,7 +114,10 @@ class Controller:
             halted = "the journal cannot be written"
         visible_mib = {} if halted else self._visible_mib(self.host.seen)
         account, held = self.host.account(), self.kept_out()
-        decided = step.decide(account, held, previous, halted=halted, visible_mib=visible_mib)
+        left_s = self._period[1] - self._clock.epoch_s() if self._period else math.inf
+        decided = step.decide(
+            account, held, previous, halted=halted, visible_mib=visible_mib, left_s=left_s
+        )
         # Those that give up a lease go first, as others may need the budget.
         for change in sorted(decided.changes, key=lambda change: bool(change.after.lease)):
             self.apply(change)

@@ -1,14 +1,16 @@
-"""Choosing the arms, and saying how small an effect they can show."""
+"""Choosing the arms, and saying how small an effect each design can show."""
 
-import itertools
 import math
 import random
 import statistics
 from collections.abc import Mapping, Sequence
 
-from vnuioa_agent.trial.estimate import Estimate, estimate
+import numpy
+
+from vnuioa_agent.trial.estimate import Estimate, estimate, sample_of
+from vnuioa_agent.trial.figures import Figures, between_hosts
 from vnuioa_agent.trial.fleet_trial import ARMS
-from vnuioa_agent.trial.outcomes import CPU_PER_REQUEST, host_change
+from vnuioa_agent.trial.outcomes import CPU_PER_REQUEST
 from vnuioa_agent.trial.periods import Period, does_io, joined
 
 CONFIDENCE = 0.95
@@ -32,10 +34,24 @@ def draw_arms(baselines: Mapping[str, Period], chance: random.Random) -> dict[st
     return dict(sorted(arms.items()))
 
 
-def expected_error(
+def switchback_error(past: Figures, pairs: int, chance: random.Random) -> Estimate | None:
+    """Return the main result that so many pairs of periods are expected to give with no effect.
+
+    A dummy switchback in the `past` shows the noise, which falls with the count of pairs.
+    """
+    sample = sample_of(past, CPU_PER_REQUEST, io_only=True)
+    doses = chance.sample([(-1.0) ** n for n in range(len(sample.dose))], len(sample.dose))
+    if not (dummy := estimate(sample._replace(dose=numpy.array(doses)))):
+        return None
+    growth = pairs / past.changes["pair"].nunique()
+    freedom = max(1, growth * len(doses) - 2)
+    return Estimate(0, dummy.standard_error / math.sqrt(growth), freedom)
+
+
+def error_between_hosts(
     parts: Mapping[str, Sequence[Period]], arms: Mapping[str, str], trial_s: float
 ) -> Estimate | None:
-    """Return the main result that a trial with no effect is expected to give.
+    """Return the main result that a comparison of hosts is expected to give with no effect.
 
     Dummy trials within the baseline show the noise over short periods and over long ones. The part
     of it that fell from the one to the other is taken to go on falling, and the rest to stay.
@@ -65,7 +81,4 @@ def least_effect(expected: Estimate) -> float:
 def _dummy_trial(
     periods: Mapping[str, Sequence[Period]], arms: Mapping[str, str]
 ) -> Estimate | None:
-    changes = itertools.starmap(
-        host_change, ((CPU_PER_REQUEST, *p, True) for p in periods.values())
-    )
-    return estimate({h: c for h, c in zip(periods, changes, strict=True) if c}, arms)
+    return estimate(sample_of(between_hosts(periods, arms), CPU_PER_REQUEST, io_only=True))

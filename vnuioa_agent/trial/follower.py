@@ -12,9 +12,8 @@ from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import BadInput, one_line
 from vnuioa_agent.model.report import Scoring
 from vnuioa_agent.trial.fleet_trial import FleetTrial
-from vnuioa_agent.trial.membership import Trials
+from vnuioa_agent.trial.membership import Trials, Turn
 from vnuioa_agent.trial.options import TrialOptions, check_options
-from vnuioa_agent.trial.part_file import FILE_NAME, Part
 
 LOG = logging.getLogger(__name__)
 
@@ -24,32 +23,38 @@ class TrialFollower:
 
     def __init__(self, conf: cfg.ConfigOpts, machine: Machine, clock: Clock) -> None:
         self._conf, self._options = conf, TrialOptions(conf)
-        self._followed: Part | None = None
+        self._followed: Turn | None = None
         check = functools.partial(check_options, base=conf)
-        path = machine.state_directory / FILE_NAME
-        self.trials = Trials(path, clock, lambda: bool(conf.trial.allowed), check)
+        self.trials = Trials(machine, clock, lambda: bool(conf.trial.allowed), check)
 
     @property
     def trial(self) -> FleetTrial | None:
         """The trial that it follows."""
         return self._followed and self._followed.trial
 
+    @property
+    def period(self) -> tuple[float, float] | None:
+        """When the period that it follows begins and ends, in a switchback."""
+        turn = self._followed
+        if not (turn and (schedule := turn.trial.schedule) and turn.period is not None):
+            return None
+        return schedule.begins(turn.period), schedule.begins(turn.period + 1)
+
     def own_scoring(self) -> Scoring:
         """Return the host's own weights and limits, whatever the trial has made of them."""
         return Scoring._make(map(self._options.own, Scoring._fields))
 
     def follow(self) -> bool:
-        """Take up a trial that has begun, or drop one that has ended. Return whether it did."""
+        """Take up a trial or a period that has begun, or drop one. Return whether it did."""
         self.trials.heed(self._options.own("mode"))
-        part, earlier = self.trials.running(), self._followed
-        if part == earlier:
+        if (turn := self.trials.turn()) == self._followed:
             return False
-        self._followed = part
+        self._followed = turn
         self._set_options()
-        if part:
+        if turn:
             options = _listed(self._options.in_force)
             LOG.info(
-                "In the %s arm of trial %s, with %s", part.arm, one_line(part.trial.id), options
+                "In the %s arm of trial %s, with %s", turn.arm, one_line(turn.trial.id), options
             )
         elif self.trials.is_overruled():
             LOG.warning("Leaving the trial, as this host's own mode has changed to observe")
@@ -66,7 +71,9 @@ class TrialFollower:
         finally:
             self._set_options()
             self.follow()
-        if self._options.own("mode") == "observe" and self._conf.mode == "enforce":
+        trial = self.trial
+        switches_on = trial and trial.schedule and trial.compares_modes
+        if self._options.own("mode") == "observe" and (self._conf.mode == "enforce" or switches_on):
             LOG.warning(
                 "Still enforcing, for a trial that began with mode = observe; to stop, run "
                 "'vnuioa pause', or reload with [trial] allowed = false"
@@ -74,13 +81,13 @@ class TrialFollower:
 
     def _set_options(self) -> None:
         self._options.set({})
-        if part := self._followed:
+        if turn := self._followed:
             try:
-                check_options(part.trial.options[part.arm], self._conf)
+                check_options(turn.options, self._conf)
             except BadInput as error:
                 LOG.warning("Keeping the host's own options, and not the trial's: %s", error)
             else:
-                self._options.set(part.trial.options[part.arm])
+                self._options.set(turn.options)
 
 
 def _listed(options: Mapping[str, str]) -> str:

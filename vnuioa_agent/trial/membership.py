@@ -2,17 +2,32 @@
 
 import contextlib
 import dataclasses
+import secrets
 import threading
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vnuioa_agent.clock import Clock
-from vnuioa_agent.model.errors import BadInput, Refused, one_line
-from vnuioa_agent.trial.fleet_trial import ARMS, FleetTrial
+from vnuioa_agent.host.machine import Machine
+from vnuioa_agent.model.errors import NotFound, Refused, one_line
+from vnuioa_agent.trial import host_figures, part_file
+from vnuioa_agent.trial.fleet_trial import FleetTrial
 from vnuioa_agent.trial.part_file import Part, load_part, save_part
 
 NOT_ALLOWED = "its vnuioa.conf does not have [trial] allowed = true"
+
+
+class Turn(NamedTuple):
+    """A time in which one arm's options hold: one `period` of a switchback, or a whole trial."""
+
+    trial: FleetTrial
+    arm: str
+    period: int | None
+
+    @property
+    def options(self) -> Mapping[str, str]:
+        """The arm's options."""
+        return self.trial.options[self.arm]
 
 
 class Trials:
@@ -20,19 +35,27 @@ class Trials:
 
     def __init__(
         self,
-        path: Path,
+        machine: Machine,
         clock: Clock,
         allowed: Callable[[], bool],
         check: Callable[[Mapping[str, str]], None],
     ) -> None:
-        self._path, self._clock, self._allowed, self._check = path, clock, allowed, check
-        self._part = load_part(path)
+        self._clock, self._allowed, self._check = clock, allowed, check
+        self._path = machine.state_directory / part_file.FILE_NAME
+        self._earlier_path = self._path.with_suffix(".earlier")
+        self._figures = host_figures.HostFigures(
+            machine.timeline_file, machine.state_directory / host_figures.FILE_NAME, clock
+        )
+        self._part = load_part(self._path)
         self._lock = threading.Lock()
 
-    def running(self) -> Part | None:
-        """Return the part whose options hold now. The operator can forbid that at any time."""
-        part = self._current()
-        return part if part and self._allowed() and not part.overruled else None
+    def turn(self) -> Turn | None:
+        """Return the arm whose options hold now. The operator can forbid that at any time."""
+        part, now = self._current(), self._clock.epoch_s()
+        if not (part and self._allowed() and not part.overruled and (arm := part.arm_at(now))):
+            return None
+        schedule = part.trial.schedule
+        return Turn(part.trial, arm, schedule.period_at(now) if schedule else None)
 
     def is_overruled(self) -> bool:
         """Return whether the operator's `mode = observe` keeps this host out of its trial."""
@@ -47,32 +70,60 @@ class Trials:
         part = self._part
         return {
             "allowed": self._allowed(),
+            "switches": True,
             "trial": part and dataclasses.asdict(part.trial),
             "arm": part and part.arm,
             "state": part and part.trial.state(self._clock.epoch_s()),
         }
 
+    def figures(self) -> dict[str, Any]:
+        """Return what the host adds to its latest trial's report, or raise an Error."""
+        if not (part := self._part):
+            raise NotFound("it has had no trial")
+        return self._figures.of(part)
+
+    def keep_figures(self) -> None:
+        """Store them once the trial has ended. This can take seconds."""
+        self._figures.keep(self._part)
+
     def start(self, document: Any, arm: str) -> None:
-        """Join a trial, or raise an Error. Being told twice does no harm."""
+        """Join a trial, or raise an Error and change nothing. Being told twice does no harm."""
         trial = FleetTrial.from_json(document)
-        if arm not in ARMS:
-            raise BadInput(f"an arm is one of {', '.join(ARMS)}")
+        pairs = trial.schedule.pairs_by(trial.end) if trial.schedule else 0
+        (
+            part := Part(trial, arm, coins="".join(secrets.choice("01") for _ in range(pairs)))
+        ).check()
         if not self._allowed():
             raise Refused(NOT_ALLOWED)
-        self._check(trial.options[arm])
+        for each in part.own_arms:
+            self._check(trial.options[each])
         with self._lock:
             if self._part and self._part.trial.id == trial.id:
                 return
-            if other := self.running():
+            if (other := self._current()) and not other.overruled:
                 raise Refused(f"it is still in trial {one_line(other.trial.id)}")
-            save_part(self._path, Part(trial, arm))
-            self._part = Part(trial, arm)
+            self._earlier_path.unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                self._earlier_path.hardlink_to(self._path)
+            save_part(self._path, part)
+            self._part = part
+
+    def cancel(self, trial_id: str) -> None:
+        """Go back to the trial before this one. That needs no room on the disk."""
+        with self._lock:
+            if self._part and self._part.trial.id == trial_id:
+                self._part = load_part(self._earlier_path)
+                try:
+                    self._earlier_path.replace(self._path)
+                except FileNotFoundError:
+                    self._path.unlink()
 
     def heed(self, own_mode: str) -> None:
         """Note the host's own mode. A change to observe outranks an arm that enforces."""
         with self._lock:
             if (part := self._current()) and part.own_mode != own_mode:
-                overruled = part.own_mode == part.trial.options[part.arm].get("mode") == "enforce"
+                modes = {part.trial.options[arm].get("mode") for arm in part.own_arms}
+                overruled = part.own_mode == "enforce" and "enforce" in modes
                 self._part = part._replace(own_mode=own_mode, overruled=overruled)
                 with contextlib.suppress(OSError):
                     save_part(self._path, self._part)

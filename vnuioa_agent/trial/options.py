@@ -27,6 +27,11 @@ def check_options(typed: Mapping[str, str], base: cfg.ConfigOpts | None = None) 
     load.settings(conf, live=True)
 
 
+def parsed(typed: Mapping[str, str]) -> dict[str, Any]:
+    """Return the values that these options stand for, or raise BadInput."""
+    return {name: _parsed(name, text) for name, text in typed.items()}
+
+
 class TrialOptions:
     """It remembers the values that it replaces."""
 
@@ -41,7 +46,7 @@ class TrialOptions:
 
     def set(self, typed: Mapping[str, str]) -> None:
         """Put these in place of the last ones, or raise BadInput and change nothing."""
-        values = {name: _parsed(name, text) for name, text in typed.items()}
+        values = parsed(typed)
         for name in values.keys() - self._replaced.keys():
             self._replaced[name] = _value(self._conf, _SETTABLE[name][0], name)
         for name, value in {**self._replaced, **values}.items():

@@ -1,98 +1,38 @@
 """An outcome that the operator brings, by guest and time, from a CSV file or from Prometheus."""
 
 import collections
-import csv
+import contextlib
 import dataclasses
-import datetime
 import math
-import re
 import statistics
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import NamedTuple
+import uuid as uuids
+from collections.abc import Iterable, Iterator
 
 import requests
 
 from vnuioa_agent.model.errors import BadInput, Unavailable, one_line
 from vnuioa_agent.model.spans import KnownGuest
-from vnuioa_agent.trial.analysis import Hosts
+from vnuioa_agent.trial.figures import Figures
 from vnuioa_agent.trial.fleet_trial import FleetTrial
-from vnuioa_agent.trial.outcomes import Outcome
+from vnuioa_agent.trial.outcome_file import Point
+from vnuioa_agent.trial.outcomes import PARTS, Outcome
 
-MAX_BYTES = 256 << 20
-_COLUMNS = ("guest", "time", "value")
-_HEADER_BYTES = 4096
-_POINTS = 500
+_POINTS, _POINTS_IN_A_PERIOD, _MOST_POINTS = 500, 8, 10_000
 _TIMEOUT_S = 120
-# The seconds since the epoch from 2001 to 5138, which no date and no milliseconds look like.
-_EPOCH_S = re.compile(r"\d{10,11}(\.\d*)?")
 
 
-class Point(NamedTuple):
-    """`guest` is any of its names."""
-
-    guest: str
-    epoch_s: float
-    value: float
-
-
-def read_csv(path: Path) -> Iterator[Point]:
-    """Yield the rows that have a value, or raise BadInput with the line at fault."""
-    if path.stat().st_size > MAX_BYTES:
-        raise BadInput(f"{path} is over the limit of {MAX_BYTES >> 20} MiB")
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, delimiter=_delimiter(path), skipinitialspace=True)
-        rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
-        try:
-            header = [name.lower() for name in next(rows, [])]
-            if any(header.count(name) != 1 for name in _COLUMNS):
-                raise ValueError(f"it must start with the columns {','.join(_COLUMNS)}, once each")
-            for row in rows:
-                if len(row) != len(header):
-                    raise ValueError(f"it has {len(row)} fields, not {len(header)}")
-                guest, time, value = (row[header.index(name)] for name in _COLUMNS)
-                if value:
-                    yield Point(unicodedata.normalize("NFC", guest), _epoch_s(time), _number(value))
-        except UnicodeDecodeError:
-            raise BadInput(f"{path} is not UTF-8 text") from None
-        except (ValueError, csv.Error) as error:
-            raise BadInput(f"{path}, line {reader.line_num}: {one_line(error)}") from None
-
-
-def _delimiter(path: Path) -> str:
-    """The header's words are known, so what stands between them is no guess."""
-    with path.open("rb") as file:
-        header = file.read(_HEADER_BYTES).lstrip().partition(b"\n")[0]
-    return max(",;\t", key=lambda mark: header.count(mark.encode()))
-
-
-def _epoch_s(text: str) -> float:
-    from dateutil import parser
-
-    if _EPOCH_S.fullmatch(text):
-        return float(text)
-    try:
-        moment: datetime.datetime = parser.isoparse(text)
-        return moment.timestamp()
-    except (ValueError, OverflowError):
-        forms = "such as 2030-01-31T08:00:00Z, or seconds since 1970"
-        raise ValueError(f"the time {text[:40]!r} must be one {forms}") from None
-
-
-def _number(text: str) -> float:
-    try:
-        if math.isfinite(number := float(text)):
-            return number
-    except ValueError:
-        pass
-    raise ValueError(f"the value {text[:40]!r} must be a number such as 1234.5, or empty")
-
-
-def query_prometheus(url: str, query: str, label: str, start: float, end: float) -> Iterator[Point]:
-    """Yield a query's values over a time. `label` holds each series' guest."""
-    step = max(1, math.ceil((end - start) / _POINTS))
-    form = {"query": query, "start": start, "end": end, "step": step}
+def query_prometheus(
+    url: str, query: str, label: str, trial: FleetTrial, now: float
+) -> Iterator[Point]:
+    """Yield a query's values over a trial. `label` holds each series' guest."""
+    start, end = trial.baseline_from, min(now, trial.until)
+    step = math.ceil((end - start) / _POINTS)
+    if trial.period_s:
+        # A point tells of the time before it, so none may lie on the edge of a period.
+        step = math.ceil(max(trial.period_s / _POINTS_IN_A_PERIOD, (end - start) / _MOST_POINTS))
+        start += step / 2
+    form = {"query": query, "start": start, "end": max(start, end), "step": max(1, step)}
     try:
         answer = requests.post(f"{url.rstrip('/')}/api/v1/query_range", form, timeout=_TIMEOUT_S)
     except requests.RequestException as error:
@@ -113,33 +53,41 @@ def query_prometheus(url: str, query: str, label: str, start: float, end: float)
 
 
 def with_own_outcome(
-    trial: FleetTrial,
-    hosts: Hosts,
-    names: Mapping[str, KnownGuest],
-    points: Iterable[Point],
-    label: str,
-    higher_is_better: bool,
-) -> tuple[Hosts, Outcome, list[str]]:
-    """Return the hosts with each guest's means, the outcome, and the names that match no guest."""
-    uuids = _by_name(names.values())
-    values: list[dict[str, list[float]]] = [collections.defaultdict(list) for _ in range(2)]
-    unknown = set()
+    trial: FleetTrial, figures: Figures, points: Iterable[Point], label: str, higher_is_better: bool
+) -> tuple[Figures, Outcome, list[str]]:
+    """Return the figures with the outcome's changes, the outcome, and the names of no guest."""
+    known, schedule, unknown = _by_name(figures.names.values()), trial.schedule, set()
+    values = collections.defaultdict[tuple[str, int, bool], list[float]](list)
     for guest, epoch_s, value in points:
-        if not (uuid := uuids.get(guest) or uuids.get(guest.lower().replace("-", ""))):
+        if not (uuid := known.get(guest) or known.get(_as_uuid(guest))):
             unknown.add(guest)
         elif trial.baseline_from <= epoch_s < trial.until:
-            values[epoch_s >= trial.start][uuid].append(value)
-    means = [{uuid: statistics.fmean(each) for uuid, each in part.items()} for part in values]
-    if not means[0].keys() & means[1].keys():
+            period = schedule.period_at(epoch_s) if schedule else int(epoch_s >= trial.start)
+            values[uuid, period, False].append(value)
+            if not schedule or epoch_s >= schedule.begins(period) + schedule.settling_s:
+                values[uuid, period, True].append(value)
+    means = {key: statistics.fmean(each) for key, each in values.items()}
+    outcome = Outcome("own", label, all(mean > 0 for mean in means.values()), higher_is_better)
+
+    def change(uuid: str, pair: float, settled: bool) -> list[float | None]:
+        return outcome.change(*(means.get((uuid, int(2 * pair) + n, settled)) for n in (0, 1)))
+
+    guests = zip(figures.changes["uuid"], figures.changes["pair"], strict=True)
+    rows = [[*change(*each, True), change(*each, False)[1]] for each in guests]
+    if all(row[0] is None for row in rows):
         some = f"; no guest is called {one_line(min(unknown), 60)!r}" if unknown else ""
-        raise BadInput(f"no guest has a value both in the baseline and in the trial{some}")
-    relative = all(mean > 0 for part in means for mean in part.values())
-    outcome = Outcome("own", label, lambda p, uuid: p.own.get(uuid), relative, higher_is_better)
-    with_means = {
-        host: [dataclasses.replace(p, own=own) for p, own in zip(periods, means, strict=True)]
-        for host, periods in hosts.items()
-    }
-    return with_means, outcome, sorted(unknown)
+        where = "after the settling time of both periods of a pair that has ended"
+        where = where if schedule else "both in the baseline and in the trial"
+        raise BadInput(f"no guest that is compared has a value {where}{some}")
+    columns = {f"own {part}": [row[n] for row in rows] for n, part in enumerate(PARTS)}
+    changes = figures.changes.assign(**columns).astype(dict.fromkeys(columns, "float64"))
+    return dataclasses.replace(figures, changes=changes), outcome, sorted(unknown)
+
+
+def _as_uuid(name: str) -> str:
+    with contextlib.suppress(ValueError):
+        return str(uuids.UUID(name))
+    return ""
 
 
 def _by_name(guests: Iterable[KnownGuest]) -> dict[str, str]:
@@ -150,4 +98,4 @@ def _by_name(guests: Iterable[KnownGuest]) -> dict[str, str]:
         counts = collections.Counter(names.values())
         found.update({name: uuid for uuid, name in names.items() if counts[name] == 1})
     found.pop("", None)
-    return found | {key: g.uuid for g in guests for key in (g.uuid, g.uuid.replace("-", ""))}
+    return found | {guest.uuid: guest.uuid for guest in guests}

@@ -11,10 +11,10 @@ from matplotlib import figure, rc_context, ticker
 
 from vnuioa_agent.model.errors import one_line
 from vnuioa_agent.trial import wording
-from vnuioa_agent.trial.fleet_trial import ARMS
+from vnuioa_agent.trial.fleet_trial import BOTH, CONTROL, TREATMENT
 
 _COLOURS = {"better": "#1a7f37", "worse": "#cf222e", "unclear": "#57606a"}
-_ARM_COLOURS = dict(zip(ARMS, ("#57606a", "#0969da"), strict=True))
+_ARM_COLOURS = {CONTROL: "#57606a", TREATMENT: "#0969da", BOTH: "#0969da"}
 _STYLE = {
     "text.parse_math": False,
     "font.size": 10,
@@ -57,15 +57,17 @@ def _intervals(results: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _hosts(changes: Mapping[str, float], arms: Mapping[str, str]) -> str:
-    drawing = figure.Figure((8, 2.4), layout="constrained")
+    shown = sorted(set(arms.values()))
+    drawing = figure.Figure((8, 0.8 + 0.8 * len(shown)), layout="constrained")
     axes = drawing.subplots()
-    for row, arm in enumerate(ARMS):
+    for row, arm in enumerate(shown):
         values = sorted(change for host, change in changes.items() if arms[host] == arm)
         # Neighbours go on different lines, so that their dots do not hide each other.
         heights = [row + (index % 5 - 2) / 10 for index in range(len(values))]
         axes.plot(values, heights, "o", color=_ARM_COLOURS[arm], alpha=0.6)
-    axes.set_yticks(range(len(ARMS)), [arm.capitalize() for arm in ARMS])
-    axes.set(ylim=(len(ARMS) - 0.5, -0.5), xlabel="Change since the baseline")
+    axes.set_yticks(range(len(shown)), ["" if arm == BOTH else arm.capitalize() for arm in shown])
+    what = "from the control to the treatment" if BOTH in shown else "since the baseline"
+    axes.set(ylim=(len(shown) - 0.5, -0.5), xlabel=f"Change {what}")
     return _picture(drawing)
 
 

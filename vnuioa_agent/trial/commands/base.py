@@ -1,6 +1,7 @@
 """What the trial's commands share: reaching its hosts, and finding it among them."""
 
 import argparse
+import importlib.util
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -21,6 +22,12 @@ class TrialCommand(DocumentCommand):
     def get_parser(self, prog_name: str) -> Any:
         """Add the arguments that say whom to ask."""
         return add_bus_arguments(super().get_parser(prog_name))
+
+
+def need_statistics() -> None:
+    """Raise an Error now, rather than after every host has been asked."""
+    if not importlib.util.find_spec("statsmodels"):
+        raise Error("this needs statsmodels; install vnuioa with its 'trial' extra")
 
 
 def hosts_of(args: argparse.Namespace) -> list[str]:
@@ -66,7 +73,7 @@ def find_trial(args: argparse.Namespace) -> tuple[FleetTrial, dict[str, Any], di
 def describe(document: Mapping[str, Any]) -> str:
     """Return the trial's heading and arms."""
     arms = (paragraph(text, arm, _MARGIN) for arm, text in wording.arms(document))
-    return "\n".join([paragraph(wording.heading(document)), *arms])
+    return "\n".join([paragraph(f"{wording.heading(document)} {wording.method(document)}"), *arms])
 
 
 def by_cause(causes: Mapping[str, str]) -> Iterator[str]:

@@ -8,11 +8,8 @@ from typing import Any
 
 from vnuioa_agent.cli.output.tables import paragraph, table
 from vnuioa_agent.model.errors import BadInput
-from vnuioa_agent.model.spans import KnownGuest
-from vnuioa_agent.trial import analysis, own_outcome, wording
+from vnuioa_agent.trial import wording
 from vnuioa_agent.trial.commands import base
-from vnuioa_agent.trial.estimate import need_statistics
-from vnuioa_agent.trial.periods import Period
 
 
 class TrialReport(base.TrialCommand):
@@ -48,34 +45,38 @@ class TrialReport(base.TrialCommand):
 
     def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
         """Fetch the hosts' sums, and compare the arms."""
-        need_statistics()
+        base.need_statistics()
+        from vnuioa_agent.trial import analysis, figures, outcome_file, own_outcome
+
         if bool(args.prometheus) != bool(args.query):
             raise BadInput("--prometheus and --query go together")
         if args.html and args.html.exists():
             raise BadInput(f"{args.html} exists, and a report is only written to a new file")
         trial, answered, _ = base.find_trial(args)
         now = time.time()
-        edges = [trial.baseline_from, trial.start, min(now, trial.until)]
-        answers, _ = base.ask(args, list(answered), "sums", edges=edges)
-        hosts: analysis.Hosts = {
-            host: list(map(Period.from_json, answer["periods"])) for host, answer in answers.items()
-        }
-        names = {
-            guest["uuid"]: KnownGuest(*(guest[name] for name in KnownGuest.__dataclass_fields__))
-            for answer in answers.values()
-            for guest in answer["guests"]
-        }
+        answers, _ = base.ask(
+            args, [h for h in answered if "switches" in answered[h]], "trial_figures"
+        )
+        if trial.schedule:
+            found = figures.of_switchback(answers)
+        else:  # An agent of the last release has only its timeline.
+            edges = [trial.baseline_from, trial.start, min(now, trial.until)]
+            older = [host for host in answered if "switches" not in answered[host]]
+            answers |= base.ask(args, older, "sums", edges=edges)[0]
+            found = figures.between_hosts(figures.periods_in(answers), trial.arms, answers)
         own, unknown = None, list[str]()
         if args.outcome_file or args.query:
             if args.query:
-                source = args.prometheus, args.query, args.guest_label, edges[0], edges[-1]
+                source = args.prometheus, args.query, args.guest_label, trial, now
                 points = own_outcome.query_prometheus(*source)
             else:
-                points = own_outcome.read_csv(args.outcome_file)
-            hosts, own, unknown = own_outcome.with_own_outcome(
-                trial, hosts, names, points, args.outcome_name, args.higher_is_better
+                points = outcome_file.read_csv(args.outcome_file, trial.baseline_from, trial.until)
+            found, own, unknown = own_outcome.with_own_outcome(
+                trial, found, points, args.outcome_name, args.higher_is_better
             )
-        document = {**analysis.analyse(trial, hosts, now, names, own), "unknown_guests": unknown}
+        document = {**analysis.analyse(trial, found, now, own), "unknown_guests": unknown}
+        if args.outcome_file:
+            document["local_zone"] = time.strftime("%Z", time.localtime(trial.start))
         if args.html:
             from vnuioa_agent.trial.page import render_page  # Matplotlib is slow to import.
 
@@ -89,5 +90,8 @@ class TrialReport(base.TrialCommand):
         yield paragraph(document["verdict"]["text"])
         yield base.describe(document)
         yield table(wording.OUTCOME_HEADER, wording.outcome_rows(document), wrap=20)
+        if settling := list(wording.outcome_rows(document, with_settling=True)):
+            yield f"{wording.WITH_SETTLING}\n{table(wording.OUTCOME_HEADER, settling, wrap=20)}"
+        yield table(wording.LOCALITY_HEADER, wording.locality_rows(document))
         yield table(wording.COST_HEADER, wording.cost_rows(document))
         yield from base.paragraphs(wording.notes(document))

@@ -6,10 +6,11 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from vnuioa_agent.trial import analysis, wording
+from vnuioa_agent.trial import wording
 from vnuioa_agent.trial.commands import base
 from vnuioa_agent.trial.fleet_trial import FleetTrial
 from vnuioa_agent.trial.membership import NOT_ALLOWED
+from vnuioa_agent.trial.summary import summary
 
 
 class TrialStatus(base.TrialCommand):
@@ -25,7 +26,7 @@ class TrialStatus(base.TrialCommand):
         """Give no result, which `report` does with the care that an early look needs."""
         yield base.describe(document)
         if document["state"] == "running":
-            yield from base.paragraphs([wording.detectable(document)])
+            yield from base.paragraphs([wording.detectable(document["detectable"])])
         yield from base.paragraphs(base.by_cause(document["problems"]))
 
     def exit_status(self, document: Mapping[str, Any]) -> int:
@@ -61,4 +62,4 @@ def _document(
             problems[host] = NOT_ALLOWED
         elif obstacle := status["obstacle"]:
             problems[host] = obstacle
-    return {**analysis.summary(trial, now), "problems": problems}
+    return {**summary(trial, now), "problems": problems}
