@@ -184,7 +184,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except BadInput as error:
         sys.exit(f"{parser.prog}: {error}")
     print(
-        f"SIMULATED, with seed {args.seed}. docs/reference/replay.md explains the columns.",
+        f"SIMULATED, with seed {args.seed}. docs/contributors/replay.md explains the columns.",
         flush=True,
     )
     runs = []

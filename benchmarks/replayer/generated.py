@@ -1,4 +1,4 @@
-"""A generated trace, for want of a real one. docs/reference/replay.md compares the two."""
+"""A generated trace, for want of a real one. docs/contributors/replay.md compares the two."""
 
 import math
 import random

@@ -1,4 +1,4 @@
-"""Reading trace folders, in the format of docs/reference/replay.md."""
+"""Reading trace folders, in the format of docs/contributors/replay.md."""
 
 import csv
 import functools

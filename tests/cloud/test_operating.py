@@ -66,6 +66,26 @@ class ControllerTest(ControllerTestCase):
         self.assertEqual((HOSTS, {"paused"}), (list(paused["hosts"]), states))
         self.assertTrue(paused["uncounted"])
 
+    def test_doctor_and_explain_ask_all_hosts_and_name_a_dead_one(self):
+        self.assertEqual("roomy", self.boot("required"))
+        uuid = self.servers()[0]["id"]
+        self.wait_for("its sample", lambda: uuid in str(self.json("status", "--host", "roomy")))
+        self.processes.stop("agent-crowded-2")
+        try:
+            explained = self.vnuioa("explain", uuid, "--all-hosts", "--timeout", 4, status=1).stdout
+            found = self.json("doctor", "--all-hosts", "--timeout", 8, status=2)
+        finally:
+            self.processes.start("agent-crowded-2")
+        self.assertRegex(explained, r"(?s)^roomy: .*2 of 3 hosts.*No answer from crowded-2")
+        self.assertEqual((["crowded-2"], {}), (found["unanswered"], found["failed"]))
+        for host in "crowded-1", "roomy":
+            checks = {check["name"]: check for check in found["hosts"][host]["checks"]}
+            self.assertEqual(
+                f"placement knows this host as {host}", checks["credentials"]["details"]
+            )
+            troubled = {name for name, check in checks.items() if check["result"] != "success"}
+            self.assertEqual(troubled, {c["name"] for c in found["checks"] if host in c["hosts"]})
+
     def test_a_dead_agent_is_named_by_all_hosts_and_by_fleet(self):
         def states():
             return [(h["host"], h["state"]) for h in self.json("fleet", "--max-age", 8)["hosts"]]

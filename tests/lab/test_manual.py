@@ -6,6 +6,7 @@ import uuid
 from tests import support
 from tests.lab import container_image
 from tests.lab.base import LabTestCase
+from tests.lab.guests import cpu_list
 from tests.lab.host import NIC_NODE, cpus_of
 from tests.placement import Placement
 from vnuioa_demo.agent import placement_options
@@ -72,6 +73,49 @@ class NewUserTest(LabTestCase):
         self.assert_ran_throughout(guest, pid)
         for listing in ("/resource_providers", "/resource_classes"):
             self.assertNotIn("vnuioa", placement.call("GET", listing).text.lower())
+
+
+class RolloutTest(LabTestCase):
+    def vnuioa(self, arguments):
+        return self.host.run(f"{VNUIOA} {arguments} 2>&1 || echo exit $?")
+
+    def test_slow_the_guides_commands_as_typed_and_the_moves_that_are_refused(self):
+        self.stop_balancing()
+        guest = self.guest("floating", AWAY, work="spin", vcpus=1)
+        pinned = self.guest("numa_shared", 1)
+        guest.start_traffic()
+        hog = f"-p AllowedCPUs={cpu_list(cpus_of(1))} sh -c 'yes | tr y n > /dev/null'"
+        self.background("hog", hog)
+        self.start_agent("observe")
+        self.wait_for("its plan", lambda: "move to 0" in self.vnuioa("status"))
+        for arguments, why in (
+            (f"{pinned.name} --to 0", "Nova pinned it"),
+            (f"{guest.name} --to 1", "node 1 would have .* at home"),
+        ):
+            self.assertRegex(self.vnuioa(f"move {arguments}"), f"(?s){why}.*exit 1")
+        self.host.run("systemctl stop hog")
+
+        guide = (support.PROJECT / "docs/getting-started/rollout.md").read_text()
+        typed = re.findall(r"(?m)^sudo (vnuioa (?!fleet).*|sed .*|systemctl reload .*)", guide)
+        said = {}
+        for line in typed:
+            command = line.replace("web-1", guest.name).replace("vnuioa ", f"{VNUIOA} ", 1)
+            said[line] = self.host.run(f"{command} 2>&1 || echo exit $?")
+            self.note(f"$ {line}\n{said[line]}")
+            if line == "vnuioa move web-1":
+                self.assertGreaterEqual(guest.ram_share(NIC_NODE), 0.95)
+                self.wait_for("its release", lambda: guest.allowed_cpus() > cpus_of(NIC_NODE))
+            elif line.startswith("systemctl reload"):
+                self.wait_for_lease(guest, NIC_NODE)
+            elif line.startswith("vnuioa pause"):
+                self.addCleanup(self.vnuioa, "resume --all")
+                self.assertRegex(self.vnuioa(f"move {guest.name} --to 2"), "(?s)paused.*exit 1")
+        self.assertEqual([], [k for k, v in said.items() if "exit" in v and "doctor" not in k])
+        self.assertNotIn("Failure", said["vnuioa doctor"])
+        self.assertRegex(
+            said["vnuioa move web-1"], r"(?s)is done.*was 0\.\d\d, and\sis\s(1.00|0.9)"
+        )
+        self.assertGreater(guest.allowed_cpus(), cpus_of(NIC_NODE))
 
 
 class ContainerTest(LabTestCase):

@@ -6,6 +6,7 @@ import socket
 from tests import support
 from vnuioa_agent.api import unix_socket
 from vnuioa_agent.api.methods import Api
+from vnuioa_agent.enforce.by_hand import ByHand
 from vnuioa_demo.agent import advance, start_agent
 from vnuioa_demo.guest import nova_xml
 from vnuioa_demo.host import FOUR_SOCKET_RING, Hardware, SimulatedHost
@@ -27,7 +28,14 @@ def cycles(host, agent, count=1):
 
 def api_of(agent):
     control, switches = agent.controller.leases.control, agent.controller.gate.switches
-    return Api(agent.machine, control, switches, agent.view, agent.steerer.control)
+    return Api(
+        agent.machine,
+        control,
+        switches,
+        agent.view,
+        agent.steerer.control,
+        ByHand(agent.controller),
+    )
 
 
 class SimulatedTestCase(support.TestCase):

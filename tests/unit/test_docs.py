@@ -185,7 +185,9 @@ class ReferencesTest(support.TestCase):
             self.assertIn(f"]({page.relative_to(support.PROJECT)})", readme)
 
     def test_each_promise_names_tests_that_exist(self):
-        rows = re.findall(r"^\| (?!It never).*", (DOCS / "design/promises.md").read_text(), re.M)
+        rows = re.findall(
+            r"^\| (?!It never).*", (DOCS / "contributors/promises.md").read_text(), re.M
+        )
         self.assertTrue(rows)
         for row in rows:
             named = re.findall(r"`(\S+\.py): (\w+)`", row)

@@ -100,12 +100,9 @@ def _on(view: View, decision: Decision, nodes: Nodes) -> dict[str, Any]:
     if instance.kind.movable and sum(snapshot.nodes[n].cpus for n in nodes) < instance.vcpus:
         obstacle = "too few shared CPUs"
     elif instance.kind.movable:
-        room = Room.of(snapshot, settings)
-        outcome = project(snapshot, instance, weight, Action.MOVE, nodes, homes)
-        if (full := room.short_of_cpu(outcome)) is not None:
-            obstacle = f"node {full} would be at {room.load[full] + outcome.added_load[full]:.0%}"
-        elif (full := room.short_of_memory(outcome)) is not None:
-            obstacle = f"node {full} has too little free memory"
+        at_home = view.planned.get(instance.uuid, instance)
+        outcome = project(snapshot, at_home, weight, Action.MOVE, nodes, homes)
+        obstacle = Room.of(snapshot, settings).obstacle(outcome)
     return {"nodes": list(nodes), "score": round(score, 4), "obstacle": obstacle}
 
 
@@ -116,8 +113,12 @@ def _advice(view: View, decision: Decision, places: list[dict[str, Any]]) -> Ite
         return
     if outcome.action is not Action.STAY and view.agent in _FOR_AGENT:
         yield _FOR_AGENT[view.agent]
+        if view.agent == "observing" and outcome.memory_nodes:
+            yield "'vnuioa move {uuid}' makes this one move now."
     if decision.io_intensive and not instance.device_share:
-        yield "No node is known for its NIC. Set [hardware] nics or nic_nodes."
+        channels = view.sample.traffic.wiring.channels.get(instance.uuid, ())
+        if not channels or not all(is_disk for _, _, is_disk in channels):
+            yield "No node is known for its NIC. Set [hardware] nics or nic_nodes."
     enough = outcome.locality.score + view.settings.min_gain
     if not (better := [place for place in places if place["score"] >= enough]):
         return

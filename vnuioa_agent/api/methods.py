@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from vnuioa_agent.api.explain import explain
 from vnuioa_agent.api.moves import move_json, totals_of
@@ -31,6 +31,19 @@ _MAX_PAUSE_DAYS = 366
 _END_OF_TIME_S = 1e11
 
 
+class Hand(Protocol):
+    """What only a running agent can do for one guest."""
+
+    def move(self, name: str, nodes: Sequence[int], dry_run: bool) -> dict[str, Any]:
+        """Queue a move to some nodes, or else the plan's."""
+
+    def progress(self, uuid: str) -> dict[str, Any]:
+        """Return how far that has come."""
+
+    def resume(self, uuid: str) -> None:
+        """End whatever delays a guest."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Api:
     """No method waits for the cycle. Each returns a JSON document, or raises Error or OSError."""
@@ -40,6 +53,7 @@ class Api:
     switches: Switches
     view: Callable[[], View]
     interrupts: InterruptControl | None = None
+    hand: Hand | None = None
 
     def status(self) -> dict[str, Any]:
         """Return the host at a glance."""
@@ -71,6 +85,14 @@ class Api:
         moves = [move_json(entry) for entry in entries if entry.epoch_s >= (since or 0)]
         return {"moves": moves, "totals": totals_of(moves)}
 
+    def move(self, instance: str, to: Sequence[int] = (), dry_run: bool = False) -> dict[str, Any]:
+        """Have one guest moved to some nodes, or else as the plan advises."""
+        return self._hand().move(instance, to, dry_run)
+
+    def move_progress(self, uuid: str) -> dict[str, Any]:
+        """Return how far that has come."""
+        return self._hand().progress(uuid)
+
     def pause(self, reason: str = "", seconds: float | None = None, by: str = "") -> dict[str, Any]:
         """Stop placing and moving guests, for so long or until `resume`. `by` is who asks."""
         if not isinstance(reason, str) or len(reason) > _MAX_REASON:
@@ -84,9 +106,21 @@ class Api:
         return {k: v for k, v in document.items() if k != "pauses" or len(v) > 1}
 
     def resume(
-        self, reason: str | None = None, everyones: bool = False, by: str = ""
+        self,
+        reason: str | None = None,
+        everyones: bool = False,
+        by: str = "",
+        instance: str | None = None,
     ) -> dict[str, Any]:
-        """End a pause and, if no other is left, hand back the released guests."""
+        """End a pause and, if no other is left, hand back the released guests.
+
+        Given a guest, end what delays that one, and no pause.
+        """
+        if instance is not None:
+            self.switches.let_in(uuid := uuid_named(instance, self._running()[0]))
+            if self.hand:
+                self.hand.resume(uuid)
+            return {**self._pauses(), "instance": uuid}
         self.switches.resume(reason, everyones, one_line(by, _MAX_NAME))
         return self._pauses()
 
@@ -152,6 +186,11 @@ class Api:
         if unheld:
             LOG.warning("A running agent may confine these guests again: %s", one_line(unheld))
         return {"instances": guests, **({"interrupts": interrupts} if interrupts else {})}
+
+    def _hand(self) -> Hand:
+        if not self.hand:
+            raise Error("that needs a running agent")
+        return self.hand
 
     def _pauses(self) -> dict[str, Any]:
         if not (pauses := self.switches.pauses()):

@@ -22,7 +22,7 @@ VERSION = "1.2"
 # A call asks for this one where it can, so that agents answer during an upgrade.
 LAST_VERSION = "1.1"
 _BUS_METHODS = (
-    *("offer", "sums", "pairs"),
+    *("doctor", "offer", "sums", "pairs"),
     *("trial_status", "trial_start", "trial_stop", "trial_cancel", "trial_figures"),
 )
 # The exchange is fixed, so that a controller's nova.conf reaches the agents.
@@ -146,7 +146,7 @@ def call(
     """
     target = oslo_messaging.Target(EXCHANGE, TOPIC)
     client = oslo_messaging.get_rpc_client(transport, target, timeout=timeout_s, retry=0)
-    version = VERSION if method == "resume" and args else LAST_VERSION
+    version = VERSION if method == "doctor" or (method == "resume" and args) else LAST_VERSION
 
     def ask(host: str) -> object:
         try:

@@ -20,6 +20,8 @@ from vnuioa_agent.model.errors import Error, Unavailable, one_line
 LOG = logging.getLogger(__name__)
 
 METHODS = ("status", "explain", "history", "pause", "resume", "release")
+# No call on the bus confines or moves a guest.
+_LOCAL_METHODS = ("move", "move_progress")
 _MAX_REQUEST_BYTES = 1 << 16
 _TIMEOUT_S = 20
 
@@ -65,7 +67,7 @@ class _Handler(socketserver.StreamRequestHandler):
     def handle(self) -> None:
         try:
             request = json.loads(self.rfile.readline(_MAX_REQUEST_BYTES))
-            if request["method"] not in METHODS:
+            if request["method"] not in (*METHODS, *_LOCAL_METHODS):
                 raise Error(f"this agent has no {request['method']}; restart it after an upgrade")
             method, args, by = request["method"], request["args"], request.get("by", "")
             answer = {"result": invoke(self.server.api, method, args, by)}

@@ -11,6 +11,8 @@ from vnuioa_agent.state.entry import Entry
 
 # A guest that waits for a CPU for less of the time than this is not held back by the wait.
 _NOTICEABLE_WAIT = 0.02
+# A slower copy makes a batch, and so interrupts the CPUs, only every few seconds.
+_NOTICEABLE_MIB_PER_S = 1
 _ANSWERS = ("yes", "possibly", "no")
 
 
@@ -29,7 +31,10 @@ def verdict(
         findings += _of_its_company(uuid, home, neighbours, earlier)
     if copied_for_others_mib:
         copies = f"The agent copied {copied_for_others_mib:.0f} MiB for other guests"
-        findings.append(("possibly", f"{copies}, which briefly interrupts every CPU."))
+        if copied_for_others_mib >= _NOTICEABLE_MIB_PER_S * total.ms / 1000:
+            findings.append(("possibly", f"{copies}, which briefly interrupts every CPU."))
+        else:
+            findings.append(("no", f"{copies}, which is too little to notice."))
     if not findings:
         idle = "neither leased it nor copied any memory" if enforced else "was not enforcing"
         findings.append(("no", f"The agent {idle}."))

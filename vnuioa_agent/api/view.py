@@ -10,7 +10,7 @@ from vnuioa_agent.model.affinity import ByNode, shares
 from vnuioa_agent.model.fixable import is_fixable
 from vnuioa_agent.model.plan import Decision, Plan
 from vnuioa_agent.model.settings import Settings
-from vnuioa_agent.model.snapshot import Snapshot
+from vnuioa_agent.model.snapshot import Instance, Snapshot
 from vnuioa_agent.sampler.host import Sample
 
 
@@ -20,7 +20,8 @@ class View:
 
     `snapshot` is the lasting state behind `plan`, and `failing` names what does not answer.
     `causes` says why for some of those, and `pause` has a pause's reason and end. `guests` and
-    `nodes` have further fields of the status, by UUID and by node.
+    `nodes` have further fields of the status, by UUID and by node. `planned` has the guests as
+    the plan saw them, at their homes.
     """
 
     host: str
@@ -37,6 +38,8 @@ class View:
     causes: Mapping[str, str] = dataclasses.field(default_factory=dict)
     pause: Mapping[str, str] | None = None
     why_observing: str | None = None
+    trial: Mapping[str, Any] | None = None
+    planned: Mapping[str, Instance] = dataclasses.field(default_factory=dict)
 
     def heading(self) -> dict[str, Any]:
         """Return the fields that say whose figures these are, and how old."""
@@ -49,6 +52,7 @@ class View:
             "causes": dict(self.causes),
             "pause": self.pause,
             "why_observing": self.why_observing,
+            "trial": self.trial,
         }
 
     def status(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from vnuioa_agent.cli.client import ClientCommand
+from vnuioa_agent.cli.all_hosts import AllHostsCommand, ask_all_hosts, tally
 from vnuioa_agent.cli.output import labels
 from vnuioa_agent.cli.output.past import render_past
 from vnuioa_agent.cli.output.tables import paragraph, table
@@ -21,7 +21,7 @@ _KINDS = {
 }
 
 
-class Explain(ClientCommand):
+class Explain(AllHostsCommand):
     """Say where one guest runs, how it reaches its NIC, and why it moves or stays. With --at
     or --since, say what happened to it then, and whether the agent could have slowed it."""
 
@@ -30,6 +30,7 @@ class Explain(ClientCommand):
         "vnuioa explain web-1 --at 'yesterday 14:05'",
         "vnuioa explain web-1 --since 2h",
         "vnuioa explain instance-0000002a --host compute-7",
+        "vnuioa explain 5c212f64-66ab-4c0e-9f3a-0d1e2f3a4b5c --all-hosts",
     )
 
     def get_parser(self, prog_name: str) -> Any:
@@ -55,11 +56,20 @@ class Explain(ClientCommand):
         if args.at is not None:
             times = dict.fromkeys(times, args.at)
         given = {name: value for name, value in times.items() if value is not None}
-        document: Mapping[str, Any] = self.ask(args, "explain", instance=args.instance, **given)
-        return document
+        if not args.all_hosts:
+            return dict(self.ask(args, "explain", instance=args.instance, **given))
+        return ask_all_hosts(args, "explain", {"instance": args.instance, **given}, None)
 
     def render(self, document: Mapping[str, Any]) -> Iterable[str]:
         """Go from the facts to the decision."""
+        if "hosts" in document:
+            found = {host: answer for host, answer in document["hosts"].items() if answer}
+            for host, answer in found.items():
+                yield from [f"On {host}:"] * ("verdict" in answer)
+                yield from self.render(answer)
+            yield from ["No host that answered has that guest."] * (not found)
+            yield tally(document, "Heard from")
+            return
         if "verdict" in document:
             yield from render_past(document)
             return
@@ -88,7 +98,8 @@ def _facts(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Kind", f"{_KINDS[guest['kind']]}; {workload}, at {guest['io_per_s']} requests a second"
     busy = f"{guest['cpu_demand']:.1f} of {guest['vcpus']} busy, on {_on(guest['run_share'])}"
     held = f"; confined to {format_ids(guest['confined_to'])}" if guest["confined_to"] else ""
-    waits = f"; waits for a CPU {guest['cpu_wait']:.0%} of the time" if guest["cpu_wait"] else ""
+    wait = guest["cpu_wait"] or 0
+    waits = f"; waited for a CPU {wait:.0%} of the last sample" if wait >= 0.005 else ""
     yield "vCPUs", busy + held + waits
     if by_cache := guest.get("cache_share"):
         ranked = sorted(by_cache.items(), key=lambda item: -item[1])
@@ -98,7 +109,11 @@ def _facts(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "", f"The kernel has demoted {mib} MiB of it to slow memory, where it is left."
     if mib := guest.get("merged_mib"):
         yield "", f"KSM has merged {mib} MiB of it on other nodes, which cannot move."
-    yield "Home", name_nodes(guest["home"])
+    home = name_nodes(guest["home"])
+    yield (
+        "Home",
+        f"no one node, as its memory is spread over {home}" if guest.get("scattered") else home,
+    )
     yield "Lease", _lease(guest)
     if refusal := guest["cache_refusal"]:
         yield "", f"It has no lease on a cache, as {refusal}."
@@ -113,9 +128,8 @@ def _facts(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
                 yield "", f"Its interrupts: {', '.join(each)}"
         if path["problem"]:
             yield label, f"{path['name']}: {path['problem']}"
-    terms = {"a_m": "vCPUs to memory", "a_n": "NIC to vCPUs", "a_b": "NIC to memory"}
     yield "Score", f"{guest['score']:.2f}"
-    for key, meaning in terms.items():
+    for key, meaning in labels.CLOSENESS.items():
         value = "unknown" if guest[key] is None else f"{guest[key]:.2f}"
         yield f"  {key.capitalize()}", f"{value}, {meaning}"
 
@@ -123,7 +137,8 @@ def _facts(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 def _lease(guest: Mapping[str, Any]) -> str:
     lease = name_nodes(guest["lease"]) if guest["lease"] else "none"
     lease += f", {name_caches(guest['cache_lease'])}" if guest.get("cache_lease") else ""
-    reason = f": {guest['lease_reason']}" if guest["lease_reason"] else ""
+    joint = ":" if guest["lease"] else ", as"
+    reason = f"{joint} {guest['lease_reason']}" if guest["lease_reason"] else ""
     has_had_one = guest["lease"] or guest["leased_wait_s"]
     waited = f"; it has waited {guest['leased_wait_s']:.1f} s while leased" if has_had_one else ""
     return lease + reason + waited

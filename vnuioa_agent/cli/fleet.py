@@ -8,6 +8,7 @@ from typing import Any
 
 from vnuioa_agent.cli.base import DocumentCommand, seconds
 from vnuioa_agent.cli.client import add_timeout, over_the_bus
+from vnuioa_agent.cli.output.labels import LEGEND
 from vnuioa_agent.cli.output.tables import columns, paragraph, table
 from vnuioa_agent.cli.worth_trying import (
     fixable_guests,
@@ -72,7 +73,10 @@ class Fleet(DocumentCommand):
         lines += (paragraph(f"{counts[s]} with {note}.") for s, note in _NOTES.items() if counts[s])
         if any(host["paused"] for host in hosts):
             lines.append("'vnuioa status --host HOST' gives the reason for a pause.")
-        lines.append("Load is the busiest node's, and Worst is the lowest score of a guest.")
+        lines.append(
+            "Load is the most at home on a node, and Worst is the lowest score of a guest."
+        )
+        lines.append(LEGEND)
         yield "\n".join(lines)
         yield from render_worth_trying(document["worth_trying"])
 

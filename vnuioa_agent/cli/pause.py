@@ -20,7 +20,9 @@ class _SwitchCommand(AllHostsCommand):
 
     def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
         """Act on one host, or on all."""
-        arguments = {name: vars(args)[name] for name in _ARGUMENTS if name in args}
+        arguments = {
+            name: vars(args)[name] for name in _ARGUMENTS if vars(args).get(name) is not None
+        }
         if args.all_hosts:
             return tell_all_hosts(args, self.method, arguments, {"instances": []})
         document: Mapping[str, Any] = self.ask(args, self.method, **arguments)
@@ -90,15 +92,23 @@ class Pause(_SwitchCommand):
 
 class Resume(_SwitchCommand):
     """End your own pause or, if you have made none, the only one. Once no pause is left, the agent
-    may also move released guests again."""
+    may also move released guests again. Given a guest, end its release, its cooldown and its debt
+    of waiting instead."""
 
-    examples = ("vnuioa resume", "vnuioa resume --reason 'ticket 4711' --host compute-7")
+    examples = (
+        "vnuioa resume",
+        "vnuioa resume web-1",
+        "vnuioa resume --reason 'ticket 4711' --host compute-7",
+    )
     method = "resume"
 
     def get_parser(self, prog_name: str) -> Any:
         """Add this command's arguments."""
         parser = super().get_parser(prog_name)
         which = parser.add_mutually_exclusive_group()
+        which.add_argument(
+            "instance", nargs="?", metavar="INSTANCE", help="a UUID, Nova name or domain name"
+        )
         which.add_argument(
             "--reason", default=argparse.SUPPRESS, help="end the pause that was given this reason"
         )
@@ -111,10 +121,17 @@ class Resume(_SwitchCommand):
         )
         return parser
 
+    def document(self, args: argparse.Namespace) -> Mapping[str, Any]:
+        """Only the agent itself holds a guest's delays."""
+        self.needs_no_agent = args.instance is None
+        return super().document(args)
+
     def tell(self, documents: list[Mapping[str, Any]]) -> Iterable[str]:
         """Say what follows, and whose pauses are left."""
-        held = [document["pauses"] for document in documents if document["paused"]]
-        if len(held) < len(documents):
+        held = [document["pauses"] for document in documents if document.get("paused")]
+        if not self.needs_no_agent:
+            yield "That guest's release, cooldown and debt of waiting have ended."
+        elif len(held) < len(documents):
             yield "Resumed. An agent in enforce mode may move guests again."
         if held:
             where = f" on {len(held)} hosts" if len(documents) > 1 else ""

@@ -1,6 +1,7 @@
 """Answering a command in its own process, with no agent."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -81,6 +82,9 @@ def direct_api(conf: cfg.ConfigOpts) -> Api:
     def view() -> View:
         sample, options = short_sample(conf, _SAMPLE_S), decide_options(conf)
         decided = decide_once(sample.snapshot, options)
+        decided = dataclasses.replace(
+            decided, held=dict.fromkeys(sample.domains, "no agent is running")
+        )
         return View(
             conf.host,
             sample,
@@ -88,6 +92,8 @@ def direct_api(conf: cfg.ConfigOpts) -> Api:
             display.measured_plan(decided),
             options.settings,
             time.time(),
+            pause=pause.as_json() if (pause := switches.pause_in_force()) else None,
+            planned={d.instance.uuid: d.instance for d in decided.plan.decisions},
             overloaded=frozenset(decided.before.overloaded),
             guests=display.guest_states(decided, {}, {}),
             nodes=display.node_states(decided, {}),

@@ -16,7 +16,7 @@ from vnuioa_agent.model.idlist import format_ids
 
 _CLEAR = "\033[H\033[2J"
 # The width of the guests' table without its first column, and the height of all but its rows.
-_OTHER_COLUMNS, _OTHER_LINES = 61, 15
+_OTHER_COLUMNS, _OTHER_LINES = 61, 16
 _FEWEST_ROWS = 5
 _UNMOVABLE = {"nova_numa": "pinned", "foreign": "left alone"}
 
@@ -72,9 +72,9 @@ class Status(ClientCommand):
         lines = [
             self._prefix + paragraph(labels.heading(document)),
             table(
-                ["Node", "Shared CPUs", "Leased", "Load", "Free MiB", "NICs"],
+                ["Node", "CPUs", "Leased", "Running", "At home", "Free MiB", "NICs"],
                 _nodes(nodes),
-                wrap=12,
+                wrap=10,
             ),
             *map(paragraph, _shortfalls(nodes)),
             *([paragraph(f"No node is known for {unplaced}.")] if unplaced else []),
@@ -97,10 +97,11 @@ class Status(ClientCommand):
 
 def _nodes(nodes: Mapping[str, Any]) -> Iterable[list[object]]:
     for n, node in nodes.items():
-        load = f"{node['load']:.0%}" + " overloaded" * node["overloaded"]
-        free = f"{node['free_mib']:.0f} of {node['memory_mib']:.0f}"
+        at_home = f"{node['home_load']:.0%}" if "home_load" in node else "-"
+        loads = f"{node['load']:.0%}", at_home + " overloaded" * node["overloaded"]
+        free = f"{node['free_mib']:.0f}"
         leased = f"{node['leased_threads']:g} of {node['lease_budget']:g}"
-        yield [n, node["cpus"], leased, load, free, ", ".join(node["nics"]) or None]
+        yield [n, node["cpus"], leased, *loads, free, ", ".join(node["nics"]) or None]
 
 
 def _shortfalls(nodes: Mapping[str, Any]) -> Iterable[str]:
@@ -139,7 +140,7 @@ def _guests(guests: Sequence[Any], shown: Sequence[Any], acts: bool) -> str:
     def row(guest: Mapping[str, Any]) -> list[object]:
         home = format_ids(guest.get("home", ()))
         figures = (guest[key] for key in ("a_m", "a_n", "a_b", "score"))
-        short_home = home if len(home) <= 4 else "wide"
+        short_home = None if guest.get("scattered") else home if len(home) <= 4 else "wide"
         return [
             names[guest["uuid"]],
             guest["workload"],
@@ -162,4 +163,5 @@ def _footer(guests: Sequence[Any], shown: int, acts: bool) -> Iterable[str]:
     count = f"{changes} change" + "s" * (changes != 1)
     outlook = f", and {'will' if acts else 'would'} be {after:.2f} after {count}" if changes else ""
     yield f"The mean score is {before:.2f}{outlook}."
+    yield labels.LEGEND
     yield "'vnuioa explain GUEST' says why."

@@ -30,7 +30,7 @@ from vnuioa_agent.reporting.notifications import Notifications
 from vnuioa_agent.reporting.publisher import Publisher
 from vnuioa_agent.reporting.reporter import Reporter
 from vnuioa_agent.sampler.host import Sample, Sampler
-from vnuioa_agent.trial.fleet_trial import FleetTrial
+from vnuioa_agent.trial.membership import Turn
 
 LOG = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class Agent:
     def __post_init__(self) -> None:
         self.sample: Sample | None = None
         self.plan: Plan | None = None
-        self.fleet_trial: FleetTrial | None = None
+        self.trial_turn: Turn | None = None
         self.keep_figures: Callable[[], None] | None = None
         self.cycled_at = self.clock.now()
         self._domains: list[Domain] = []
@@ -130,12 +130,14 @@ class Agent:
             )
         view, decided = self._shown
         records, waited_s = controller.host.records.all, controller.lease_watch.waited_s
-        pause = controller.gate.pause()
+        pause = controller.gate.pause_in_force()
         return dataclasses.replace(
             view,
             pause=pause.as_json() if pause else None,
             agent=controller.gate.state(),
             why_observing=controller.gate.why_observing,
+            trial=self.trial_turn and self.trial_turn.as_json(),
+            planned={d.instance.uuid: d.instance for d in decided.plan.decisions},
             overloaded=self._overloads.nodes,
             failing=failing,
             guests=display.guest_states(decided, records, waited_s),
@@ -199,8 +201,7 @@ class Agent:
         if previous is None:
             return
         if decided.before.is_settled:
-            # A node is relieved once the pages have moved, and not when their move is queued.
-            load = decided.before.with_records({}).load
+            load = display.home_loads(decided)
             self._overloads.note(load, controller.host.options.settings.overload)
         self._tell_of_untraced(sample)
         self._tell_of_shortfalls(decided)
@@ -282,7 +283,7 @@ class Agent:
         sample, plan = view.sample, view.plan
         nodes, pause = decided.account.nodes, self.controller.gate.pause()
         # The weigher prefers enforcing hosts, and would send one arm most of the new I/O guests.
-        hidden = self.fleet_trial is not None and self.fleet_trial.compares_modes
+        hidden = self.trial_turn is not None and self.trial_turn.trial.compares_modes
         enforcing = not (hidden or self._libvirt.ongoing) and self.controller.enforcing()
         return Report(
             timestamp=int(time.time()),
@@ -299,7 +300,7 @@ class Agent:
             fixable=Fixable.of(plan, self.controller.host.options.settings.min_gain),
             packs_cells=sample.nova.packs_cells,
             vgpu_nodes=sample.traffic.wiring.vgpu_nodes,
-            in_trial=self.fleet_trial is not None,
+            in_trial=self.trial_turn is not None,
             scoring=self.scoring,
             version=VERSION,
             managed=self.machine.scope.reported(),

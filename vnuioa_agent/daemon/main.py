@@ -94,7 +94,9 @@ def main() -> int:
         libvirt = Libvirt(uri)
         agent = build_agent(conf, machine, libvirt, control, clock, interrupts, files.mistakes())
         servers.follow_trial(conf, agent, machine, follower)
-        servers.answer_operators(conf, agent, machine, control, socket, threads, follower.trials)
+        servers.answer_operators(
+            conf, agent, machine, control, socket, threads, follower.trials, files
+        )
     except ModuleNotFoundError as error:
         print(f"vnuioa-agent: {error}; install vnuioa with its 'agent' extra", file=sys.stderr)
         return 1

@@ -24,17 +24,18 @@ class Overloads:
         return frozenset(self._calm_samples)
 
     def note(self, loads: ByNode, overload: float) -> None:
-        """Take each node's lasting load after a sample."""
+        """Take the demand at home on each node after a sample."""
         for node, load in loads.items():
-            load = min(1.0, load)  # Its guests may want more than it has.
             if load > overload:
                 if node not in self._calm_samples:
-                    LOG.info("Node %d is overloaded, at %.0f%%", node, 100 * load)
+                    LOG.info("Node %d is overloaded, with %.0f%% at home", node, 100 * load)
                     self._tell(node, load, True)
                 self._calm_samples[node] = 0
             elif node in self._calm_samples:
                 self._calm_samples[node] += 1
                 if self._calm_samples[node] == _CALM_SAMPLES:
                     del self._calm_samples[node]
-                    LOG.info("Node %d is no longer overloaded, at %.0f%%", node, 100 * load)
+                    LOG.info(
+                        "Node %d is no longer overloaded, with %.0f%% at home", node, 100 * load
+                    )
                     self._tell(node, load, False)

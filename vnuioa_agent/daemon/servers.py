@@ -2,7 +2,9 @@
 
 import dataclasses
 import logging
+import types
 from collections.abc import Callable
+from typing import Any
 
 from oslo_config import cfg
 
@@ -15,6 +17,7 @@ from vnuioa_agent.conf.reload import Change, Files
 from vnuioa_agent.daemon.agent import Agent
 from vnuioa_agent.daemon.threads import EndedThreads
 from vnuioa_agent.daemon.wiring import retune_agent
+from vnuioa_agent.enforce.by_hand import ByHand
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import Error, one_line
 from vnuioa_agent.outage import Outage
@@ -36,6 +39,7 @@ def answer_operators(
     socket: unix_socket.Server,
     threads: EndedThreads,
     trials: Trials,
+    files: Files,
 ) -> None:
     """Start answering on the socket and, as the options say, on the bus and over HTTP."""
     listening: Outage | None = None
@@ -48,12 +52,20 @@ def answer_operators(
         return dataclasses.replace(seen, failing=(*seen.failing, *causes), causes=causes)
 
     interrupts = agent.steerer.control if agent.steerer else None
-    api = Api(machine, control, agent.controller.gate.switches, view, interrupts)
+    api = Api(
+        machine, control, agent.controller.gate.switches, view, interrupts, ByHand(agent.controller)
+    )
     socket.answer_with(api)
+
+    def doctor() -> dict[str, Any]:
+        from vnuioa_agent.daemon.doctor import diagnose  # Only now, for the memory that it takes.
+
+        return diagnose(conf, api, files.mistakes())
+
     if conf.rpc.enabled and (transport := bus.rpc_transport(conf)):
         listening = rpc.serve(
             transport,
-            (api, OfferApi(api), TrialApi(api, trials)),
+            (api, OfferApi(api), TrialApi(api, trials), types.SimpleNamespace(doctor=doctor)),
             _names(conf, machine),
             agent.notifications.bus,
         )
@@ -101,7 +113,7 @@ def follow_trial(
             LOG.error("Stopping, as the options could not be changed: %s", one_line(error))
             agent.clock.stopping.set()
         agent.controller.gate.update()
-    agent.fleet_trial, agent.scoring = follower.trial, follower.own_scoring()
+    agent.trial_turn, agent.scoring = follower.turn, follower.own_scoring()
     agent.keep_figures = follower.trials.keep_figures
     agent.controller.keep_within(follower.period)
 

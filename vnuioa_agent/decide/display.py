@@ -9,9 +9,9 @@ from typing import Any
 
 from vnuioa_agent.decide.budget import Budget
 from vnuioa_agent.decide.step import Decided
-from vnuioa_agent.model.affinity import shares
+from vnuioa_agent.model.affinity import ByNode, shares
 from vnuioa_agent.model.plan import Action, Decision, Plan, project
-from vnuioa_agent.model.record import Record
+from vnuioa_agent.model.record import Record, State
 from vnuioa_agent.model.snapshot import Instance
 
 
@@ -27,15 +27,19 @@ def guest_states(
     decided: Decided, records: Mapping[str, Record], waited_s: Mapping[str, float]
 ) -> dict[str, dict[str, Any]]:
     """Return each guest's home and lease, by records that may be newer than the decision."""
-    states, homes = {}, decided.account.tracker.latest.homes
+    states, account = {}, decided.account.with_records(records)
+    widest = max(node.cpus for node in account.sampled.nodes.values())
     for uuid, instance in decided.account.instances.items():
-        record = records.get(uuid) or Record(uuid, instance.name)
+        record = account.record(instance)
+        home = (account.tracker.latest.homes if record.move else account.homes)[uuid]
+        home = record.lease.nodes if record.lease and record.state is State.LEASED else home
         lease = list(record.lease.nodes) if record.lease else []
         states[uuid] = {
-            "home": list(homes[uuid]),
+            "home": list(home),
+            "scattered": len(home) > 1 and instance.kind.movable and instance.vcpus <= widest,
             "state": record.state.value,
             "lease": lease,
-            "lease_reason": record.reason if record.lease else _why_no_lease(decided, uuid),
+            "lease_reason": _lease_reason(decided, record),
             "cache_lease": list(record.lease.caches) if record.lease else [],
             "cache_refusal": decided.allotment.refused_cache.get(uuid),
             "leased_wait_s": round(waited_s.get(uuid, 0), 3),
@@ -44,12 +48,19 @@ def guest_states(
     return states
 
 
+def home_loads(decided: Decided) -> ByNode:
+    """Return the demand at home on each node. A guest's counts at its new one once it has moved."""
+    return decided.before.with_records({}).load
+
+
 def node_states(decided: Decided, records: Mapping[str, Record]) -> dict[int, dict[str, Any]]:
-    """Return each node's budget for leases, and what its bound guests lack."""
+    """Return each node's demand at home, its budget for leases, and what its bound guests lack."""
     account = decided.account
+    at_home = home_loads(decided)
     whole, left = Budget(account).left, Budget(account, records.values()).left
     return {
         n: {
+            "home_load": round(at_home[n], 4),
             "lease_budget": round(max(0, whole[n]), 2),
             "leased_threads": round(whole[n] - left[n], 2),
             "bound_shortfall_mib": account.sampled.shortfall_mib.get(n, 0),
@@ -59,10 +70,14 @@ def node_states(decided: Decided, records: Mapping[str, Record]) -> dict[int, di
     }
 
 
-def _why_no_lease(decided: Decided, uuid: str) -> str | None:
-    if uuid in decided.allotment.granted:
-        return f"with one, it {decided.allotment.granted[uuid][1]}"
-    return decided.allotment.refused.get(uuid)
+def _lease_reason(decided: Decided, record: Record) -> str | None:
+    """Return what a guest's lease is for, or why it has none. A release since then comes first."""
+    uuid, allotment = record.uuid, decided.allotment
+    if record.lease or record.move:
+        return record.reason
+    if uuid in allotment.granted:
+        return decided.held.get(uuid) or record.reason or "it could not be taken"
+    return allotment.refused.get(uuid) or record.reason or None
 
 
 def _remote_share(instance: Instance) -> float | None:
@@ -93,8 +108,8 @@ def _measured(decided: Decided, planned: Decision) -> Decision:
         if strays and uuid in decided.allotment.granted:
             lease, reason = decided.allotment.granted[uuid]
             outcome = project(snapshot, instance, weight, Action.MOVE, lease.nodes)
-        elif strays and (refused := decided.allotment.refused.get(uuid)):
-            reason = f"it runs away from its memory, but has no lease, as {refused}"
+        elif strays and uuid in decided.allotment.refused:
+            reason = "its threads stray from its memory, which only a lease would mend"
     return dataclasses.replace(
         planned, instance=instance, before=stay.locality, outcome=outcome, reason=reason
     )

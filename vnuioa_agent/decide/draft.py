@@ -10,6 +10,12 @@ from vnuioa_agent.model.plan import Action, Decision, project
 from vnuioa_agent.model.record import Record
 from vnuioa_agent.model.snapshot import Instance, Kind
 
+_FIXED = {
+    Kind.NOVA_NUMA: "Nova pinned it",
+    Kind.PASSTHROUGH: "its memory cannot move while it runs",
+    Kind.FOREIGN: "it is not Nova's, or it is opted out",
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class Change:
@@ -52,7 +58,7 @@ class Draft:
 def why_pages_stay(account: Account, instance: Instance) -> str | None:
     """Return why none of a guest's memory may be copied, if so."""
     if instance.kind is not Kind.FLOATING:
-        return f"it is now a {instance.kind} guest"
+        return _FIXED[instance.kind]
     beside_realtime = account.options.settings.move_pages_beside_realtime
     if not beside_realtime and any(other.realtime for other in account.instances.values()):
         return "no pages move on a host with realtime guests"

@@ -11,7 +11,7 @@ from vnuioa_agent.decide.options import Options
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.move import BATCH_MIB, Trigger
 from vnuioa_agent.model.plan import Decision, Plan
-from vnuioa_agent.model.record import Move, State
+from vnuioa_agent.model.record import Move, Record, State
 from vnuioa_agent.model.room import Room
 from vnuioa_agent.model.snapshot import Instance
 from vnuioa_agent.policies import worth
@@ -48,12 +48,17 @@ def cancel_moves(draft: Draft) -> None:
             draft.change(record.without_move(reason), Trigger.UPKEEP)
 
 
+def room_in(account: Account, plan: Plan) -> Room:
+    """Return the room for moves, within a plan's limit on load."""
+    settings = account.options.settings
+    limit = plan.trade_limit or settings.fill_limit
+    return Room.of(account.measured, dataclasses.replace(settings, fill_limit=limit))
+
+
 def queue_moves(draft: Draft, plan: Plan) -> None:
     """Queue the moves that can begin before the next cycle. The others are better decided then."""
     account = draft.settle()
-    options, settings = account.options, account.options.settings
-    limit = plan.trade_limit or settings.fill_limit
-    room = Room.of(account.measured, dataclasses.replace(settings, fill_limit=limit))
+    options, room = account.options, room_in(account, plan)
     planned = [
         decision
         for decision in plan.changes
@@ -141,7 +146,11 @@ def _queue(draft: Draft, decision: Decision, urgency: float, turn: int) -> None:
         decision.paper,
         urgency,
     )
-    gathers = set(outcome.cpu_nodes) <= set(account.homes[instance.uuid])
-    window = None if gathers else rollback.open_window(account, instance, outcome.cpu_nodes)
-    record = account.record(instance).but(move=move, window=window)
-    draft.change(record.released("it is to be moved"))
+    draft.change(queued(account, instance, move))
+
+
+def queued(account: Account, instance: Instance, move: Move) -> Record:
+    """Return the record of a guest that is to be moved. A new home opens a rollback window."""
+    gathers = set(move.cpu_nodes) <= set(account.homes[instance.uuid])
+    window = None if gathers else rollback.open_window(account, instance, move.cpu_nodes)
+    return account.record(instance).but(move=move, window=window).released("it is to be moved")

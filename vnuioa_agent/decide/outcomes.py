@@ -94,6 +94,11 @@ def afresh(record: Record, since: float, options: Options) -> Record:
     )
 
 
+def without_delays(record: Record) -> Record:
+    """Return a record that holds up neither a move nor a lease."""
+    return record.but(moved_at=(), failed_at=0, gave_way_at=0)
+
+
 def after_giving_way(record: Record, now: float) -> Record:
     """Return the record of a guest whose lease is widened. A copy goes on without it.
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from vnuioa_agent.decide import leases, moves, rollback, shortfall
 from vnuioa_agent.decide.account import Account
@@ -12,7 +12,7 @@ from vnuioa_agent.decide.tracker import Reading, Tracker
 from vnuioa_agent.model.affinity import ByNode
 from vnuioa_agent.model.plan import History, Plan
 from vnuioa_agent.model.record import State
-from vnuioa_agent.model.snapshot import Snapshot
+from vnuioa_agent.model.snapshot import Instance, Snapshot
 
 # On a calm host, a search that would find nothing again is the largest cost of a cycle.
 _CALM_REPLAN_S = 35
@@ -33,6 +33,7 @@ class Decided:
     planned_at: float
     allotment: leases.Allotment
     shortfalls: Mapping[int, str]
+    held: Mapping[str, str]
 
 
 def decide(
@@ -43,15 +44,18 @@ def decide(
     halted: str | None = None,
     visible_mib: Mapping[str, ByNode] | None = None,
     left_s: float = math.inf,
+    by_hand: Collection[str] = (),
 ) -> Decided:
     """Decide what follows from a sample, first to protect guests and then to place them.
 
     `held` has the guests that may not be moved or leased, with why. If the agent is `halted`, for
-    that reason, none may be, but the plan is as it would be otherwise. It has no copy that would
-    outlast the time that is left in a trial's period, since that would leave its guest split.
+    that reason, only the moves that were asked for `by_hand` go on, but the plan is as it would be
+    otherwise. It has no copy that would outlast the time that is left in a trial's period, since
+    that would leave its guest split.
     """
     held, before = held or {}, account
-    draft = Draft(account, dict.fromkeys(account.instances, halted) if halted else held)
+    stopped = dict.fromkeys(account.instances.keys() - by_hand, halted) if halted else {}
+    draft = Draft(account, {**held, **stopped})
     moves.cancel_moves(draft)
     rollback.judge_windows(draft)
     shortfalls = shortfall.clear_shortfalls(draft, visible_mib or {})
@@ -61,9 +65,9 @@ def decide(
         plan, planned_at = previous.plan, previous.planned_at
     else:
         recent = {uuid: r.recent_moves(account.now) for uuid, r in account.records.items()}
-        history = History(
-            {**_unmovable(account, left_s), **held}, account.tracker.io_intensive, recent
-        )
+        why = {u: why_unmovable(account, i, left_s) for u, i in account.instances.items()}
+        fixed = {**{uuid: reason for uuid, reason in why.items() if reason}, **held}
+        history = History(fixed, account.tracker.io_intensive, recent)
         plan = account.options.policy(account.for_policy(), history, account.options.settings)
         planned_at = account.now
     if account.is_settled and not halted:
@@ -71,7 +75,15 @@ def decide(
     allotment = leases.allot(draft, plan)
     changes = tuple(draft.changes.values())
     return Decided(
-        changes, draft.settle(), before, account, plan, planned_at, allotment, shortfalls
+        changes,
+        draft.settle(),
+        before,
+        account,
+        plan,
+        planned_at,
+        allotment,
+        shortfalls,
+        draft.held,
     )
 
 
@@ -83,25 +95,20 @@ def decide_once(snapshot: Snapshot, options: Options) -> Decided:
     return decide(Account(Tracker(reading).add(reading, at_once, {}), {}, at_once, reading.time))
 
 
-def _unmovable(account: Account, left_s: float) -> dict[str, str]:
-    """Return the guests that a plan may not move now, with why."""
-    found = {}
-    for uuid, instance in account.instances.items():
-        record = account.record(instance)
-        cooldown_s = record.cooldown_ends(account.options.cooldown_s) - account.now
-        if record.move:
-            found[uuid] = "its memory is being copied"
-        elif record.state not in (State.FREE, State.LEASED):
-            found[uuid] = f"it is {record.state}"
-        elif cooldown_s > 0:
-            found[uuid] = (
-                f"it is in its cooldown after a move, for {math.ceil(cooldown_s / 60)} min more"
-            )
-        elif account.is_settled and not account.knows(uuid):
-            found[uuid] = "it has not been measured for long enough"
-        elif moves.copy_s(account.options, instance, ()) + 2 * account.options.interval_s > left_s:
-            found[uuid] = "its copy would not end within this period of the trial"
-    return found
+def why_unmovable(account: Account, instance: Instance, left_s: float = math.inf) -> str | None:
+    """Return why a guest may not be moved now, if so."""
+    record, options = account.record(instance), account.options
+    if record.move:
+        return "its memory is being copied"
+    if record.state not in (State.FREE, State.LEASED):
+        return f"it is {record.state}"
+    if (cooldown_s := record.cooldown_ends(options.cooldown_s) - account.now) > 0:
+        return f"it is in its cooldown after a move, for {math.ceil(cooldown_s / 60)} min more"
+    if account.is_settled and not account.knows(instance.uuid):
+        return "it has not been measured for long enough"
+    if moves.copy_s(options, instance, ()) + 2 * options.interval_s > left_s:
+        return "its copy would not end within this period of the trial"
+    return None
 
 
 def _still_holds(previous: Decided, account: Account) -> bool:

@@ -23,6 +23,7 @@ from vnuioa_agent.enforce.watch import LeaseWatch
 from vnuioa_agent.host.hypervisor import Hypervisor
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import Error, Unavailable, one_line
+from vnuioa_agent.model.idlist import name_nodes
 from vnuioa_agent.model.move import MoveResult, Status, Trigger
 from vnuioa_agent.model.record import Record, State
 from vnuioa_agent.model.snapshot import Kind
@@ -115,8 +116,16 @@ class Controller:
         visible_mib = {} if halted else self._visible_mib(self.host.seen)
         account, held = self.host.account(), self.kept_out()
         left_s = self._period[1] - self._clock.epoch_s() if self._period else math.inf
+        asked = (uuid for uuid, record in account.records.items() if record.moves_by_hand)
+        by_hand = [uuid for uuid in asked if not self.gate.why_halted(uuid, by_hand=True)]
         decided = step.decide(
-            account, held, previous, halted=halted, visible_mib=visible_mib, left_s=left_s
+            account,
+            held,
+            previous,
+            halted=halted,
+            visible_mib=visible_mib,
+            left_s=left_s,
+            by_hand=by_hand,
         )
         # Those that give up a lease go first, as others may need the budget.
         for change in sorted(decided.changes, key=lambda change: bool(change.after.lease)):
@@ -163,14 +172,8 @@ class Controller:
             if entry.trigger is Trigger.STARVED and (result := self._as_result(entry)):
                 self._pass_on(result)
             else:
-                level = logging.DEBUG if entry.trigger is Trigger.LEASE else logging.INFO
-                LOG.log(
-                    level,
-                    "%s (%s): released, as %s",
-                    one_line(entry.name),
-                    entry.uuid,
-                    entry.reason,
-                )
+                name, nodes = one_line(entry.name), name_nodes(entry.earlier_nodes)
+                LOG.info("%s (%s): released from %s, as %s", name, entry.uuid, nodes, entry.reason)
         with contextlib.suppress(IndexError):
             while True:
                 self._pass_on(self._results.popleft())
@@ -224,7 +227,7 @@ class Controller:
         self.journal.end(attempt.number, status, detail)
         result = MoveResult(decision, status, detail=detail, trigger=change.trigger)
         if change.trigger is Trigger.LEASE:
-            LOG.debug("%s (%s): %s", one_line(record.name), record.uuid, result)
+            LOG.info("%s (%s): %s", one_line(record.name), record.uuid, result)
         else:
             self._results.append(result)
 

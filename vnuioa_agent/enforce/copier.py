@@ -45,7 +45,7 @@ class Copier:
     """Any thread ends a copy, within one batch, by changing its guest's record.
 
     Whatever goes wrong in a move ends only that move. Plans pass over a guest that libvirt was
-    busy with, until its `busy_until`.
+    busy with, until its `busy_until`. It is `working_on` a guest until it has told its result.
     """
 
     def __init__(
@@ -61,6 +61,7 @@ class Copier:
         self._host, self._leases, self._gate, self._machine = host, leases, gate, machine
         self._hypervisor, self._clock, self._on_result = hypervisor, clock, on_result
         self.busy_until: dict[str, float] = {}
+        self.working_on: str | None = None
         self._running: _Running | None = None
         self._next_batch_at = 0.0
         self._lock = threading.Lock()
@@ -79,6 +80,11 @@ class Copier:
                     clock.sleep(wait_s)
                 else:
                     self._step(self._running)
+
+    def copied_mib(self, uuid: str) -> float:
+        """Return how much of a guest the running copy has moved."""
+        running = self._running
+        return running.copy.sent_mib if running and running.record.uuid == uuid else 0
 
     def wind_up(self, timeout_s: float) -> None:
         """Once the agent is stopping, note how far the running copy has come."""
@@ -108,18 +114,25 @@ class Copier:
 
     def _start_next(self) -> bool:
         for record, move in self._queue():
-            if self._gate.why_halted() or not self._leases.journal.writable():
+            if self._gate.why_halted(by_hand=record.moves_by_hand):
+                continue
+            if not self._leases.journal.writable():
                 break
             account = self._host.account()
             if not (instance := account.instances.get(record.uuid)):
                 continue
+            # As the plan saw it, so that the score before is the one that its reason speaks of.
+            if account.options.plans_homes and (home := account.tracker.latest.homes[record.uuid]):
+                instance = instance.but(run_share=account.spread(home))
             decision = dataclasses.replace(
                 decision_for(account, instance, move.reason, move.cpu_nodes, move.memory_nodes),
                 trade=move.trade,
                 paper=move.paper,
             )
+            self.working_on = record.uuid
             if self._start(record, move, decision):
                 return True
+            self.working_on = None
         return False
 
     def _start(self, record: Record, move: Move, decision: Decision) -> bool:
@@ -180,7 +193,7 @@ class Copier:
             if rescues or moves.overtakes(move.urgency, running.move):
                 self._leases.release(record, reason := "another move is more urgent")
                 return reason
-        return self._gate.why_halted(uuid)
+        return self._gate.why_halted(uuid, record.moves_by_hand)
 
     def _step(self, running: _Running) -> None:
         now = self._clock.now()
@@ -278,3 +291,4 @@ class Copier:
             number, status, result.detail, result.copied_mib, result.duration_s
         )
         self._on_result(result)
+        self.working_on = None

@@ -55,10 +55,10 @@ class Gate:
         earlier, self.why_observing = self.why_observing, None
         if not self.enforce:
             return self.stance
-        if why := self.doubt or (self._numad_runs() and _NUMAD):
+        if why := self.why_in_doubt():
             stance, level, self.why_observing = Stance.OBSERVE, logging.WARNING, why
             news = f"Only observing: {why}"
-        elif pause := self._pause():
+        elif pause := self.pause_in_force():
             stance, level = Stance.PAUSED, logging.INFO
             end = pause.as_json().get("until", "'vnuioa resume'")
             news = f"Paused: no guest is placed or moved until {end}"
@@ -70,32 +70,40 @@ class Gate:
         self.stance = self._told = stance
         return stance
 
+    def why_in_doubt(self) -> str | None:
+        """Return what would keep even an enforcing agent from touching guests."""
+        return self.doubt or (_NUMAD if self._numad_runs() else None)
+
     def state(self) -> str:
         """Return `enforcing`, `paused` or `observing`, as an operator would see it now."""
         if self.stance is Stance.OBSERVE or self.doubt:
             return "observing"
-        return "paused" if self._pause() else "enforcing"
+        return "paused" if self.pause_in_force() else "enforcing"
 
     def pause(self) -> Pause | None:
         """Return the pause, if that is all that keeps the agent from enforcing."""
-        return None if self.stance is Stance.OBSERVE else self._pause()
+        return None if self.stance is Stance.OBSERVE else self.pause_in_force()
 
-    def why_halted(self, uuid: str | None = None) -> str | None:
+    def why_halted(self, uuid: str | None = None, by_hand: bool = False) -> str | None:
         """Return why no guest, or not this one, may be confined or copied now.
 
-        A pause counts at once, between cycles too.
+        A pause counts at once, between cycles too. The mode does not stop a move `by_hand`.
         """
         if self._clock.stopping.is_set():
             return "the agent is stopping"
         if uuid and self.switches.is_kept_out(uuid):
             return BY_OPERATOR
-        if (state := self.state()) != "enforcing":
+        if by_hand and not (self.enforce or self.doubt):
+            if self.pause_in_force():
+                return "the agent is paused"
+        elif (state := self.state()) != "enforcing":
             return f"the agent is {state}"
         if self._host.seen is None or self._host.is_blind():
             return "the agent cannot see the host"
         return None
 
-    def _pause(self) -> Pause | None:
+    def pause_in_force(self) -> Pause | None:
+        """Return the operator's pause, whatever the mode."""
         try:
             return self.switches.pause_in_force()
         except OSError as error:

@@ -50,6 +50,11 @@ class Copy:
         self._most_huge_mib = 0.0
         self.total_mib = self.stray_mib()
 
+    @property
+    def sent_mib(self) -> float:
+        """What its batches have moved so far."""
+        return sum(self._sent_mib.values())
+
     def stray_mib(self) -> float:
         """Read from the kernel how much of the guest's memory is still on other nodes."""
         return sum(self.strays().values())

@@ -75,7 +75,7 @@ def _adopted(leases: Leases, record: Record) -> Record:
 
 def _fault(gate: Gate, seen: Seen, record: Record, instance: Instance | None) -> str | None:
     """Return why a guest cannot keep its lease or its move, if so."""
-    if gate.stance is Stance.OBSERVE:
+    if gate.stance is Stance.OBSERVE and not record.moves_by_hand:
         return "the agent only observes"
     if instance is None:
         return None if record.state is State.BOOTING else "it cannot be measured"

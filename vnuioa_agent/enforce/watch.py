@@ -102,11 +102,11 @@ class LeaseWatch:
             # While QEMU pins a guest's RAM, a release would scatter that RAM for good.
             pinning = record.state is State.BOOTING and lease.until is None
             if min(watched.loss, watched.earlier_loss) >= starved:
-                reason = f"it loses {watched.loss:.0%} of its CPU time"
+                reason = f"it was losing {watched.loss:.0%} of its CPU time"
             elif pinning:
                 continue
             elif short_cpus > 0 and (record is not read[-1][0] or bound_lost > 0):
-                reason = "its CPUs are full, and others there come first"
+                reason = "its CPUs were full, and others there came first"
             elif self._host.repaid_at.get(record.uuid, 0) > now + ALLOWANCE_S:
                 reason = "its waits have used up its allowance"
             else:

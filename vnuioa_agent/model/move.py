@@ -22,6 +22,7 @@ class Trigger(StrEnum):
     UPKEEP = "upkeep"
     LEASE = "lease"
     SHORTFALL = "shortfall"
+    MANUAL = "manual"
 
 
 class Status(StrEnum):
@@ -63,6 +64,8 @@ class MoveResult:
         what = "release" if release else f"move to {name_nodes(outcome.cpu_nodes)}"
         if self.trigger is Trigger.BOOT:
             what = f"placing on {name_nodes(outcome.cpu_nodes)}"
+        elif self.trigger is Trigger.LEASE and not release:
+            what = f"lease on {name_nodes(outcome.cpu_nodes)}"
         copied = f", {self.copied_mib:.0f} MiB copied" if self.copied_mib else ""
         detail = f" ({self.detail})" if self.detail else ""
         return f"{what} {self.status}{detail}{copied}: {decision.reason}"

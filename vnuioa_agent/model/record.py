@@ -126,6 +126,11 @@ class Record:
         """Return a copy with some fields changed."""
         return dataclasses.replace(self, **changes)
 
+    @property
+    def moves_by_hand(self) -> bool:
+        """Whether it has a move that the operator asked for."""
+        return self.move is not None and self.move.trigger is Trigger.MANUAL
+
     def may_become(self, state: State) -> bool:
         """Return whether the table of transitions allows this."""
         return state in (self.state, State.STARTING) or state in TRANSITIONS[self.state]

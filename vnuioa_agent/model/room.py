@@ -57,6 +57,14 @@ class Room:
                 return n
         return None
 
+    def obstacle(self, new: Outcome) -> str | None:
+        """Return what keeps a move out, if anything does."""
+        if (n := self.short_of_cpu(new)) is not None:
+            return f"node {n} would have {self.load[n] + new.added_load[n]:.0%} at home"
+        if (n := self.short_of_memory(new)) is not None:
+            return f"node {n} has too little free memory"
+        return None
+
     def fits(self, new: Outcome, old: Outcome | None = None) -> bool:
         """Return whether `new`, in place of `old`, breaks no limit."""
         return self.short_of_cpu(new, old) is None and self.short_of_memory(new, old) is None

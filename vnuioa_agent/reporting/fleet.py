@@ -27,7 +27,8 @@ def fleet(placement: Placement, now_s: float, max_age_s: float) -> list[dict[str
     """Return a row for each compute node, and for each report whose node is gone, worst first."""
     names = {provider["uuid"]: provider["name"] for provider in placement.providers()}
     marked = placement.request("GET", "/resource_providers", params={"required": "COMPUTE_NODE"})
-    computes = {provider["uuid"] for provider in marked["resource_providers"]}
+    # Nova names an Ironic node by its UUID. Such a node has no guests, and needs no agent.
+    computes = {p["uuid"] for p in marked["resource_providers"] if p["name"] != p["uuid"]}
     computes.update(filter(None, (compute_uuid_of(name, uuid) for uuid, name in names.items())))
     reports, rows = placement.reports(), []
     for uuid in computes:

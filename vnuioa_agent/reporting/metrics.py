@@ -85,6 +85,7 @@ def _of_agent(status: Mapping[str, Any]) -> Iterator[Metric]:
 def _of_nodes(nodes: Mapping[str, Any]) -> Iterator[Metric]:
     for name, key, scale, text in (
         ("load_ratio", "load", 1, "The load of the CPUs that floating guests may use."),
+        ("home_load_ratio", "home_load", 1, "The demand of the guests that are at home there."),
         ("overloaded", "overloaded", 1, "1 during a lasting overload."),
         ("shared_cpus", "cpus", 1, "The CPUs that floating guests may use."),
         ("free_memory_bytes", "free_mib", 2**20, "The memory that a move may fill."),

@@ -43,7 +43,8 @@ class Notifications:
     def overloaded(self, node: int, load: float, starts: bool) -> None:
         """Tell that a node's overload starts, or ends."""
         priority, phase = ("warn", "start") if starts else ("info", "end")
-        self._put(priority, f"vnuioa.node.overload.{phase}", {"node": node, "load": round(load, 4)})
+        figures = {"load": round(min(1, load), 4), "home_load": round(load, 4)}
+        self._put(priority, f"vnuioa.node.overload.{phase}", {"node": node, **figures})
 
     def measured(self, plan: Plan) -> None:
         """Tell each guest's locality."""

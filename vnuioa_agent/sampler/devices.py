@@ -159,7 +159,11 @@ class Traffic:
     def problem_of(self, route: Route) -> str:
         """Return why a route has no share on any node."""
         if unknown := [device.name for device in route.devices if device.node is None]:
-            return f"no node is known for {', '.join(unknown)}; set [hardware] nic_nodes"
+            are_nics = set(unknown) <= {device.name for device, _ in self.wiring.physnets}
+            return (
+                f"no node is known for {', '.join(unknown)}"
+                + "; set [hardware] nic_nodes" * are_nics
+            )
         return route.problem or "every NIC behind it is down"
 
     def nics(self) -> tuple[Nic, ...]:

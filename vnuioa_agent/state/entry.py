@@ -32,8 +32,15 @@ class Entry:
 
     @classmethod
     def of(cls, decision: Decision, trigger: Trigger) -> Self:
-        """Describe a decision that is about to be carried out."""
-        instance, outcome = decision.instance, decision.outcome
+        """Describe a decision that is about to be carried out.
+
+        A lease at home has no scores, as it is for where its guest would go, and not where it is.
+        """
+        instance, outcome, scored = (
+            decision.instance,
+            decision.outcome,
+            trigger is not Trigger.LEASE,
+        )
         return cls(
             uuid=instance.uuid,
             name=instance.name,
@@ -45,6 +52,6 @@ class Entry:
             memory_nodes=outcome.memory_nodes,
             earlier_nodes=instance.confined_to,
             to_copy_mib=outcome.copied_mib,
-            score_before=decision.before.score,
-            score_after=outcome.locality.score,
+            score_before=decision.before.score if scored else None,
+            score_after=outcome.locality.score if scored else None,
         )

@@ -89,6 +89,10 @@ class Switches:
         path.unlink(missing_ok=True)
         path.touch(exist_ok=False)
 
+    def let_in(self, uuid: str) -> None:
+        """End that for one guest."""
+        (self._directory / f"released-{uuid}").unlink(missing_ok=True)
+
     def is_kept_out(self, uuid: str) -> bool:
         """Return whether the operator has released a guest lately."""
         path = self._directory / f"released-{uuid}"

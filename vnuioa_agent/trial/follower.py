@@ -11,7 +11,6 @@ from vnuioa_agent.clock import Clock
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import BadInput, one_line
 from vnuioa_agent.model.report import Scoring
-from vnuioa_agent.trial.fleet_trial import FleetTrial
 from vnuioa_agent.trial.membership import Trials, Turn
 from vnuioa_agent.trial.options import TrialOptions, check_options
 
@@ -28,9 +27,9 @@ class TrialFollower:
         self.trials = Trials(machine, clock, lambda: bool(conf.trial.allowed), check)
 
     @property
-    def trial(self) -> FleetTrial | None:
-        """The trial that it follows."""
-        return self._followed and self._followed.trial
+    def turn(self) -> Turn | None:
+        """The trial and the arm that it follows."""
+        return self._followed
 
     @property
     def period(self) -> tuple[float, float] | None:
@@ -71,7 +70,7 @@ class TrialFollower:
         finally:
             self._set_options()
             self.follow()
-        trial = self.trial
+        trial = self._followed and self._followed.trial
         switches_on = trial and trial.schedule and trial.compares_modes
         if self._options.own("mode") == "observe" and (self._conf.mode == "enforce" or switches_on):
             LOG.warning(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import NotFound, Refused, one_line
+from vnuioa_agent.model.spans import utc_text
 from vnuioa_agent.trial import host_figures, part_file
 from vnuioa_agent.trial.fleet_trial import FleetTrial
 from vnuioa_agent.trial.part_file import Part, load_part, save_part
@@ -28,6 +29,12 @@ class Turn(NamedTuple):
     def options(self) -> Mapping[str, str]:
         """The arm's options."""
         return self.trial.options[self.arm]
+
+    def as_json(self) -> dict[str, str]:
+        """Return it as `vnuioa status` shows it."""
+        schedule = self.trial.schedule
+        ends = schedule.begins((self.period or 0) + 1) if schedule else self.trial.until
+        return {"id": self.trial.id, "arm": self.arm, "until": utc_text(ends)}
 
 
 class Trials:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from vnuioa_agent.cli.output.labels import CLOSENESS
 from vnuioa_agent.trial.fleet_trial import ARMS, BOTH
 from vnuioa_agent.trial.summary import BETWEEN_HOSTS, SWITCHBACK
 
@@ -12,7 +13,6 @@ COST_HEADER = ("", *(arm.capitalize() for arm in ARMS))
 LOCALITY_HEADER = ("I/O guests' closeness", *COST_HEADER[1:])
 WITH_SETTLING = "With the settling time left in, and so with the cost of the copies:"
 _DESIGNS = {SWITCHBACK: "A switchback", BETWEEN_HOSTS: "A comparison of hosts"}
-_CLOSENESS = {"a_m": "vCPUs to memory", "a_n": "NIC to vCPUs", "a_b": "NIC to memory"}
 _COSTS = (
     ("Days on all hosts", "host_days", "{:,g}"),
     ("Time spent enforcing", "enforcing_share", "{:.0%}"),
@@ -85,7 +85,7 @@ def outcome_rows(document: Mapping[str, Any], with_settling: bool = False) -> It
 
 def locality_rows(document: Mapping[str, Any]) -> Iterator[list[str]]:
     """Yield how far the arms really differed."""
-    for key, words in _CLOSENESS.items():
+    for key, words in CLOSENESS.items():
         means = (document["locality"][arm][key] for arm in ARMS)
         yield [f"{words} ({key.capitalize()})", *("-" if m is None else f"{m:.2f}" for m in means)]
 
@@ -130,7 +130,12 @@ def guest_table(document: Mapping[str, Any]) -> Iterator[list[str]]:
     """Yield a header, and then the busiest I/O guests."""
     periods = ARMS if document["period_s"] else ("before", "during")
     where = ("host",) if document["period_s"] else ("host", "arm")
-    yield ["Guest", *map(str.capitalize, where), "CPUs", f"µs for each request, {' → '.join(periods)}"]
+    yield [
+        "Guest",
+        *map(str.capitalize, where),
+        "CPUs",
+        f"µs for each request, {' → '.join(periods)}",
+    ]
     for guest in document["busiest_guests"]:
         costs = (guest[period]["cpu_us_per_request"] for period in periods)
         yield [

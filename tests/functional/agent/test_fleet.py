@@ -47,6 +47,10 @@ class FleetTest(OperatorTestCase):
         marked = {"resource_provider_generation": 1, "traits": ["COMPUTE_NODE"]}
         bare = self.compute(f"bare.{'long.' * 9}example.org")
         self.placement.call("PUT", f"/resource_providers/{bare}/traits", marked)
+        ironic = str(uuid.uuid4())
+        self.placement.call("POST", "/resource_providers", {"name": ironic, "uuid": ironic})
+        traits = {**marked, "resource_provider_generation": 0}
+        self.placement.call("PUT", f"/resource_providers/{ironic}/traits", traits)
         self.written(newer := self.compute("newer"), 1)
         path = f"/resource_providers/{provider_uuid(newer)}/inventories/CUSTOM_VNUIOA_FORMAT"
         self.placement.call("PUT", path, {"resource_provider_generation": 2, "total": 99})

@@ -87,7 +87,7 @@ class ExplainTest(SeeingTestCase):
             found = self.document("explain", name)
             self.assertEqual(guest.domain.uuid, found["instance"]["uuid"])
         self.assertEqual(
-            [(1, None), (0.5686, "node 1 would be at 95%"), (0.4421, None), (0.5686, None)],
+            [(1, None), (0.5686, "node 1 would have 95% at home"), (0.4421, None), (0.5686, None)],
             [(place["score"], place["obstacle"]) for place in found["alternatives"]],
         )
         self.assertRegex(

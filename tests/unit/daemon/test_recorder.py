@@ -57,7 +57,10 @@ class ExplainTest(TimelineTestCase):
         self.assertEqual(["busy"], [each["name"] for each in early["neighbours"]])
         self.assertEqual("no: The agent was not enforcing.", self.verdict("guest", began + 90))
         text = self.command("explain", "guest", "--since", "1h")[1]
-        self.assertRegex(text, r"\nCPUs +▃▃██ 1\.5\n")
+        self.assertRegex(text, r"\nCPUs +▃▃██ 1\.0\n")
+        self.assertRegex(
+            text, r"(?s)\nWaiting +▁+ 0%\n.*Full\sbars\sare:\sCPUs\s1\.5,\sWaiting\s10%"
+        )
         self.assertTrue(text.replace("\n", "").isprintable(), text)
         self.assert_refused(self.command("explain", "guest", "--at", "1h ago"), "its record runs")
         self.assert_refused(self.command("explain", "gust", "--at", "2m"), "no guest on record")

@@ -49,13 +49,11 @@ class PlanTest(unittest.TestCase):
         self.assertEqual((Action.STAY, "well placed"), (shown.outcome.action, shown.reason))
         self.assertEqual(0.75, shown.outcome.locality.a_m)
 
-    def test_a_strayed_guest_with_no_lease_is_told_why(self):
+    def test_a_strayed_guest_with_no_lease_is_told_what_would_help(self):
         shown = self.shown(guest(on=1, memory_on=0), cores={0: 1})
         self.assertEqual((Action.STAY, 0.5), (shown.outcome.action, shown.outcome.locality.score))
         self.assertEqual(
-            "it runs away from its memory, but has no lease, as no cores are left for leases on "
-            "node 0",
-            shown.reason,
+            "its threads stray from its memory, which only a lease would mend", shown.reason
         )
 
     def test_one_that_is_being_moved_keeps_the_plans_reason(self):
@@ -76,6 +74,7 @@ class GuestTest(unittest.TestCase):
     def test_a_leased_guest_shows_its_lease_and_how_long_it_has_waited_under_it(self):
         expected = {
             "home": [0],
+            "scattered": False,
             "state": "leased",
             "lease": [0],
             "lease_reason": "stays beside its NIC",
@@ -89,6 +88,7 @@ class GuestTest(unittest.TestCase):
     def test_a_free_guest_shows_why_it_has_none(self):
         expected = {
             "home": [2],
+            "scattered": False,
             "state": "free",
             "lease": [],
             "lease_reason": "it is idle",
@@ -99,9 +99,18 @@ class GuestTest(unittest.TestCase):
         }
         self.assertEqual(expected, self.state(guest(on=2, demand=0)))
 
-    def test_a_lease_that_was_granted_but_not_taken_is_named(self):
-        reason = self.state(guest(io=True))["lease_reason"]
-        self.assertEqual("with one, it stays beside its NIC", reason)
+    def test_a_lease_that_it_would_have_is_explained_by_what_stopped_it(self):
+        halted = decide(account(host(guest())), halted="the agent is observing")
+        self.assertEqual(
+            "the agent is observing", guest_states(halted, {}, {})["guest"]["lease_reason"]
+        )
+        gave_way = {"guest": record(reason="its CPUs were full")}
+        self.assertEqual("its CPUs were full", self.state(guest(), gave_way)["lease_reason"])
+
+    def test_a_narrow_guest_whose_memory_is_on_several_nodes_is_scattered(self):
+        for vcpus, scattered in (1, True), (17, False):
+            spread = guest(vcpus=vcpus, resident_mib={0: 9, 2: 9, 3: 9})
+            self.assertEqual(scattered, self.state(spread)["scattered"])
 
     def test_the_remote_share_is_of_run_time_and_memory_away_from_the_busiest_devices(self):
         for fields, share in (

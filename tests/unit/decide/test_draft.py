@@ -53,7 +53,7 @@ class PagesTest(unittest.TestCase):
         known = account(host(guest()))
         self.assertIsNone(why_pages_stay(known, guest()))
         why = why_pages_stay(known, guest(kind=Kind.PASSTHROUGH))
-        self.assertEqual("it is now a passthrough guest", why)
+        self.assertEqual("its memory cannot move while it runs", why)
 
     def test_none_move_beside_a_realtime_guest_unless_the_operator_allows_it(self):
         snapshot = host(guest(), guest("rt", kind=Kind.NOVA_NUMA, realtime=True))

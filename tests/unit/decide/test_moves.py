@@ -92,7 +92,9 @@ class CancelTest(unittest.TestCase):
     def test_a_copy_ends_once_it_may_no_longer_be_made(self):
         self.assertIsNone(self.why(moving()))
         self.assertEqual("it is paused", self.why(moving(), {"guest": "it is paused"}))
-        self.assertEqual("it is now a passthrough guest", self.why(moving(), kind=Kind.PASSTHROUGH))
+        self.assertEqual(
+            "its memory cannot move while it runs", self.why(moving(), kind=Kind.PASSTHROUGH)
+        )
         self.assertEqual("its new home has gone offline", self.why(moving(to=(7,))))
 
     def test_a_planned_move_that_has_not_begun_is_planned_anew_and_a_rescue_stays(self):

@@ -317,4 +317,4 @@ class OverruleTest(support.TestCase):
             self.assertIn("changed to observe", status["obstacle"])
             member.restart()
         member.reload(enforce)
-        self.assertEqual("t", member.follower.trial.id)
+        self.assertEqual("t", member.follower.turn.trial.id)

@@ -5,8 +5,8 @@ import functools
 import os
 import pwd
 import shutil
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from oslo_config import cfg
 
@@ -333,7 +333,7 @@ class Checks:
 
     def _agent(self) -> Finding:
         try:
-            status = unix_socket.ask(unix_socket.socket_path(self._root), "status", {})
+            status = self._status()
         except unix_socket.NoAgent as error:
             return Finding(Result.WARNING, str(error), "systemctl enable --now vnuioa-agent")
         except Error as error:
@@ -342,6 +342,23 @@ class Checks:
             fixes = dict.fromkeys(troubles.values())
             return Finding(Result.WARNING, "; ".join(troubles), "; ".join(fixes))
         return _fine(f"it is {status['agent']}")
+
+    def _status(self) -> Mapping[str, Any]:
+        return dict(unix_socket.ask(unix_socket.socket_path(self._root), "status", {}))
+
+
+def of_configuration(conf: cfg.ConfigOpts, mistakes: Collection[str]) -> tuple[str, Finding]:
+    """Return the check of vnuioa.conf itself."""
+    read = ", ".join(dict.fromkeys(conf.config_file)) or "there is none, so the defaults hold"
+    details = ". ".join([f"{read}; mode = {conf.mode}", *mistakes])
+    fix = "Correct that, and reload the agent."
+    return "vnuioa.conf", Finding(Result.WARNING, details, fix) if mistakes else _fine(details)
+
+
+def as_json(findings: Iterable[tuple[str, Finding]]) -> dict[str, Any]:
+    """Return the document of `vnuioa doctor`."""
+    checks = ({"name": n, **f._asdict(), "result": f.result.name.lower()} for n, f in findings)
+    return {"checks": list(checks)}
 
 
 def _some(names: list[str]) -> str:

@@ -8,6 +8,9 @@ from vnuioa_agent.model.affinity import shares
 from vnuioa_agent.model.errors import one_line
 from vnuioa_agent.model.idlist import format_ids
 
+CLOSENESS = {"a_m": "vCPUs to memory", "a_n": "NIC to vCPUs", "a_b": "NIC to memory"}
+LEGEND = "Closeness: A_m is vCPUs to memory, A_n NIC to vCPUs, and A_b NIC to memory."
+
 
 def guest_names(guests: Sequence[Mapping[str, Any]], width: int) -> dict[str, str]:
     """Return, by UUID, a name that fits and that commands take: Nova's, or else libvirt's."""
@@ -39,15 +42,22 @@ def where(amounts: Mapping[Any, float]) -> str | None:
 
 def heading(document: Mapping[str, Any]) -> str:
     """Say whose figures these are."""
+    paused = pause(document["pause"]) if document.get("pause") is not None else None
+    also = (
+        "" if paused is None or document["agent"] == "paused" else f" The host is paused{paused}."
+    )
+    if trial := document.get("trial"):
+        also += f" It is in the {trial['arm']} arm of trial {trial['id']} until {trial['until']}."
     if document["agent"] is None:
-        return f"{document['host']}: no agent is running, so this is a short sample of its own."
+        own = "no agent is running, so this is a short sample of its own"
+        return f"{document['host']}: {own}.{also}"
     failing = f" Failing: {', '.join(document['failing'])}." if document["failing"] else ""
     age = f"Measured {document['age_s']:.0f} s ago."
-    state = document["agent"] + pause(document.get("pause") or {})
+    state = document["agent"] + (paused or "") * (document["agent"] == "paused")
     if why := document.get("why_observing"):
         state += f", because {why}"
     version = f" {document['version']}" if "version" in document else ""
-    return f"{document['host']}: the agent{version} is {state}. {age}{failing}"
+    return f"{document['host']}: the agent{version} is {state}.{also} {age}{failing}"
 
 
 def pause(fields: Mapping[str, Any]) -> str:

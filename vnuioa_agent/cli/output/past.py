@@ -15,10 +15,10 @@ _LINES = (
     ("CPUs", "cpu_demand", 1, "{:.1f}"),
     ("Waiting", "cpu_wait", 0.1, "{:.0%}"),
     ("I/O", "io_per_s", 100, "{:.0f}"),
-    ("A_m", "a_m", 1, "{:.0f}"),
-    ("A_n", "a_n", 1, "{:.0f}"),
-    ("A_b", "a_b", 1, "{:.0f}"),
-    ("Home load", "home_load", 1, "{:.0%}"),
+    ("A_m", "a_m", 1, "{:.2f}"),
+    ("A_n", "a_n", 1, "{:.2f}"),
+    ("A_b", "a_b", 1, "{:.2f}"),
+    ("Running", "home_load", 1, "{:.0%}"),
 )
 _ANSWERS = {
     "yes": "Yes, the agent slowed it.",
@@ -57,9 +57,17 @@ def _facts(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if figures["cpi"]:
         yield "Cycles", f"{figures['cpi']:.2f} for each instruction"
     terms = (key for key in ("a_m", "a_n", "a_b") if figures[key] is not None)
-    yield "Locality", ", ".join(f"{key.capitalize()} {figures[key]:.2f}" for key in terms)
+    yield (
+        "Locality",
+        ", ".join(
+            f"{key.capitalize()} {figures[key]:.2f} ({labels.CLOSENESS[key]})" for key in terms
+        ),
+    )
     if figures["home_load"] is not None:
-        yield "Home", f"{name_nodes(figures['home'])}, at {figures['home_load']:.0%} load"
+        yield (
+            "Home",
+            f"{name_nodes(figures['home'])}, with {figures['home_load']:.0%} running there",
+        )
     share = f"for {figures['leased_s']:.0f} s of {figures['measured_s']:.0f} s"
     yield "Lease", f"{name_nodes(figures['lease'])}, {share}" if figures["lease"] else "none"
     names = labels.guest_names(document["neighbours"], 40)
@@ -68,19 +76,22 @@ def _facts(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _chart(document: Mapping[str, Any]) -> Iterator[str]:
-    points = document["series"]
+    points, tops = document["series"], []
     for label, key, least, form in _LINES:
         values = [point[key] for point in points]
         if known := [value for value in values if value is not None]:
-            top = max(least, *known)
-            yield f"{label:{_MARGIN}}{_bars(values, top)} {form.format(top)}"
+            top, mean = max(least, *known), document["figures"][key]
+            tops += [f"{label} {form.format(top)}"] * (key not in labels.CLOSENESS)
+            value = "-" if mean is None else form.format(mean)
+            yield f"{label:{_MARGIN}}{_bars(values, top)} {value}"
     yield f"{'Agent':{_MARGIN}}{''.join(map(_mark, points))}".rstrip()
     asked = [document["start"] <= point["time"] < document["end"] for point in points]
     if not all(asked):
         yield " " * _MARGIN + "".join(" ^"[each] for each in asked).rstrip()
     yield paragraph(
         f"Each column is {points[0]['seconds'] // 60} min, from "
-        f"{_local(points[0]['time']):%Y-%m-%d %H:%M}. A full bar is the figure on the right. The "
+        f"{_local(points[0]['time']):%Y-%m-%d %H:%M}. On the right is the mean for the time "
+        f"that you asked about. Full bars are: {', '.join(tops)}, and 1 for closeness. The "
         "agent's line shows a lease as =, a copy as C and a starvation as S."
     )
 

@@ -39,10 +39,14 @@ class Reasons:
             return guest.fixed
         return self._why_it_stays(guest) + self._unrelieved(guest)
 
+    def _load(self, load: float) -> str:
+        """The agent counts each guest's demand at its home, wherever its threads run."""
+        return f"{load:.0%} {'at home' if self._settings.live else 'load'}"
+
     def _why_it_moves(self, guest: Guest, outcome: Outcome) -> str:
         nodes = self._draft.snapshot.nodes
         if relieved := self._draft.relieved_by(outcome):
-            reason = f"node {relieved[0]} is at {nodes[relieved[0]].load:.0%} load"
+            reason = f"node {relieved[0]} has {self._load(nodes[relieved[0]].load)}"
             if outcome.action is Action.RELEASE:
                 return f"{reason}, and {guest.fixed or 'no other has room for all of this guest'}"
             return reason
@@ -91,7 +95,7 @@ class Reasons:
         if (node := room.short_of_cpu(wanted)) is not None:
             load = room.load[node] + wanted.added_load[node]
             limit = f"over the limit of {settings.fill_limit:.0%}"
-            return f"{better}, but node {node} would reach {load:.0%} load, {limit}"
+            return f"{better}, but node {node} would have {self._load(load)}, {limit}"
         if (node := room.short_of_memory(wanted)) is not None:
             short_mib = room.min_free_mib[node] - room.free_mib[node] + wanted.added_mib[node]
             return (
@@ -100,7 +104,8 @@ class Reasons:
             )
         for node in wanted.cpu_nodes:
             if room.load[node] > settings.overload + EPSILON:
-                return f"{better}, but no guest is confined to a node at {room.load[node]:.0%} load"
+                full = self._load(room.load[node])
+                return f"{better}, but no guest is confined to a node with {full}"
         return f"{better}, which has room only once other guests have moved"
 
     def _unrelieved(self, guest: Guest) -> str:
@@ -114,5 +119,5 @@ class Reasons:
                 why = (
                     "it is too idle to relieve it" if idle else "no other node can take this guest"
                 )
-                return f"; node {node} stays at {load[node]:.0%} load, but {why}"
+                return f"; node {node} keeps {self._load(load[node])}, but {why}"
         return ""
