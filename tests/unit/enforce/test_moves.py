@@ -295,7 +295,7 @@ class TroubleTest(SimulatedTestCase):
         self.cycles(3)
         self.guest.domain = dataclasses.replace(self.guest.domain, kind=Kind.PASSTHROUGH)
         self.cycles(1)
-        self.assert_result("interrupted", "now a passthrough guest")
+        self.assert_result("interrupted", "its memory cannot move")
 
     def test_pages_that_stay_are_reported_as_not_moved_and_it_backs_off(self):
         with mock.patch.object(self.host, "move"):

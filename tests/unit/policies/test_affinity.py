@@ -38,7 +38,7 @@ class SingleGuestTest(unittest.TestCase):
     def test_the_reason_names_the_limit_in_the_way(self):
         remote = guest(on=1, io=True)
         for obstacle, words in (
-            ({"load": {0: 0.7}}, "node 0 would reach 82% load"),
+            ({"load": {0: 0.7}}, "node 0 would have 82% load"),
             ({"nodes": {0: {"free_mib": 7000}}}, "node 0 has too little free memory"),
         ):
             decision = decide(host(remote, latency=TWO_SOCKETS, **obstacle))["guest"]
@@ -148,7 +148,7 @@ class WholeHostTest(unittest.TestCase):
         decisions = decide(host(guest("io", io=True), guest("quiet"), load={0: 0.9}))
         self.assertEqual(STAY, where(decisions["io"]))
         self.assertEqual(
-            ("node 0 is at 90% load", 1),
+            ("node 0 has 90% load", 1),
             (decisions["quiet"]["reason"], decisions["quiet"]["score_after"]),
         )
 
