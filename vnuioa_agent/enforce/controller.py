@@ -23,7 +23,6 @@ from vnuioa_agent.enforce.watch import LeaseWatch
 from vnuioa_agent.host.hypervisor import Hypervisor
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import Error, Unavailable, one_line
-from vnuioa_agent.model.idlist import name_nodes
 from vnuioa_agent.model.move import MoveResult, Status, Trigger
 from vnuioa_agent.model.record import Record, State
 from vnuioa_agent.model.snapshot import Kind
@@ -172,8 +171,8 @@ class Controller:
             if entry.trigger is Trigger.STARVED and (result := self._as_result(entry)):
                 self._pass_on(result)
             else:
-                name, nodes = one_line(entry.name), name_nodes(entry.earlier_nodes)
-                LOG.info("%s (%s): released from %s, as %s", name, entry.uuid, nodes, entry.reason)
+                name = one_line(entry.name)
+                LOG.info("%s (%s): released, as %s", name, entry.uuid, entry.reason)
         with contextlib.suppress(IndexError):
             while True:
                 self._pass_on(self._results.popleft())
