@@ -19,8 +19,8 @@ class View:
     """Other threads read this while the cycle goes on. `agent` is None if no agent made it.
 
     `snapshot` is the lasting state behind `plan`, and `failing` names what does not answer.
-    `causes` says why for some of those, and `pause` has a pause's reason and end. `guests` and
-    `nodes` have further fields of the status, by UUID and by node. `planned` has the guests as
+    `causes` says why for some of those, and `host_pause` has a pause's reason and end. `guests`
+    and `nodes` have further fields of the status, by UUID and by node. `planned` has the guests as
     the plan saw them, at their homes.
     """
 
@@ -36,7 +36,7 @@ class View:
     guests: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     nodes: Mapping[int, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     causes: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    pause: Mapping[str, str] | None = None
+    host_pause: Mapping[str, str] | None = None
     why_observing: str | None = None
     trial: Mapping[str, Any] | None = None
     planned: Mapping[str, Instance] = dataclasses.field(default_factory=dict)
@@ -50,7 +50,8 @@ class View:
             "age_s": round(max(0, time.time() - self.sampled_epoch_s), 1),
             "failing": list(self.failing),
             "causes": dict(self.causes),
-            "pause": self.pause,
+            "pause": self.host_pause if self.agent == "paused" else None,
+            "host_pause": self.host_pause,
             "why_observing": self.why_observing,
             "trial": self.trial,
         }

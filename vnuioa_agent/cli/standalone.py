@@ -92,7 +92,7 @@ def direct_api(conf: cfg.ConfigOpts) -> Api:
             display.measured_plan(decided),
             options.settings,
             time.time(),
-            pause=pause.as_json() if (pause := switches.pause_in_force()) else None,
+            host_pause=pause.as_json() if (pause := switches.pause_in_force()) else None,
             planned={d.instance.uuid: d.instance for d in decided.plan.decisions},
             overloaded=frozenset(decided.before.overloaded),
             guests=display.guest_states(decided, {}, {}),

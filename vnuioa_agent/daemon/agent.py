@@ -133,7 +133,7 @@ class Agent:
         pause = controller.gate.pause_in_force()
         return dataclasses.replace(
             view,
-            pause=pause.as_json() if pause else None,
+            host_pause=pause.as_json() if pause else None,
             agent=controller.gate.state(),
             why_observing=controller.gate.why_observing,
             trial=self.trial_turn and self.trial_turn.as_json(),

@@ -119,6 +119,15 @@ class MoveTest(MoveTestCase):
         self.assertEqual(list(unix_socket.METHODS), offered)
 
 
+class HeadingTest(MoveTestCase):
+    def test_an_observing_host_shows_its_pause(self):
+        self.settle()
+        self.command("pause", "--reason", "firmware")
+        status, text = self.document("status"), " ".join(self.command("status")[1].split())
+        self.assertEqual((None, {"reason": "firmware"}), (status["pause"], status["host_pause"]))
+        self.assertIn("is observing. The host is paused (firmware).", text)
+
+
 class ResumeTest(MoveTestCase):
     def test_it_ends_one_guests_cooldown_release_and_debt_but_no_pause(self):
         guest = self.boot(2, io=TRAFFIC)

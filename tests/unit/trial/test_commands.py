@@ -244,6 +244,8 @@ class SwitchbackTest(TrialTestCase):
             if period == 3:
                 member.restart()
             self.cycles(6)
+            trial = member.api.host.status()["trial"] or {}
+            self.assertEqual(member.is_leased(), trial.get("arm") == "treatment")
             seen.append((member.is_leased(), *member.guest.resident_mib()))
             self.cycles(6)
         leased = [False, True, True, False, False, True, False]

@@ -42,7 +42,8 @@ def where(amounts: Mapping[Any, float]) -> str | None:
 
 def heading(document: Mapping[str, Any]) -> str:
     """Say whose figures these are."""
-    paused = pause(document["pause"]) if document.get("pause") is not None else None
+    fields = document.get("host_pause", document.get("pause"))
+    paused = None if fields is None else pause(fields)
     also = (
         "" if paused is None or document["agent"] == "paused" else f" The host is paused{paused}."
     )
