@@ -74,11 +74,11 @@ def with_own_outcome(
 
     guests = zip(figures.changes["uuid"], figures.changes["pair"], strict=True)
     rows = [[*change(*each, True), change(*each, False)[1]] for each in guests]
-    if all(row[0] is None for row in rows):
+    if not any((uuid, period ^ 1, True) in means for uuid, period, settled in means if settled):
         some = f"; no guest is called {one_line(min(unknown), 60)!r}" if unknown else ""
-        where = "after the settling time of both periods of a pair that has ended"
+        where = "after the settling time of both periods of a pair"
         where = where if schedule else "both in the baseline and in the trial"
-        raise BadInput(f"no guest that is compared has a value {where}{some}")
+        raise BadInput(f"no guest has a value {where}{some}")
     columns = {f"own {part}": [row[n] for row in rows] for n, part in enumerate(PARTS)}
     changes = figures.changes.assign(**columns).astype(dict.fromkeys(columns, "float64"))
     return dataclasses.replace(figures, changes=changes), outcome, sorted(unknown)

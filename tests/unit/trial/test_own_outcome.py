@@ -36,6 +36,13 @@ class ComparisonTest(unittest.TestCase):
         self.assertEqual((True, 0.1, "better"), self.own(200, 220, higher_is_better=True))
         self.assertEqual((False, 3, "worse"), self.own(0, 3, higher_is_better=False))
 
+    def test_values_are_taken_before_the_hosts_have_any_figure_of_the_trial(self):
+        trial, answers = comparison(0)
+        for answer in answers.values():
+            answer["periods"][1]["guests"] = {}
+        points = [Point("guest-1", at, 1) for at in (0, trial.start)]
+        self.assertEqual("unclear", result_of(trial, answers, points)[0]["finding"])
+
     def test_a_name_is_no_other_guests_for_its_hyphens_or_capitals(self):
         trial, answers = comparison(0)
         for answer in answers.values():
