@@ -11,6 +11,7 @@ from tests import support
 from tests.cloud.base import CloudTestCase
 from tests.placement import free_port
 from vnuioa_agent.model.errors import BadInput
+from vnuioa_agent.trial.fleet_trial import FleetTrial
 from vnuioa_agent.trial.own_outcome import query_prometheus
 
 ALERTS = support.PROJECT / "etc/prometheus/alerts.yml"
@@ -47,7 +48,8 @@ class PrometheusTest(CloudTestCase):
     def check_it_gives_a_trials_own_outcome(self, uuid):
         def points(query, label="uuid"):
             url, now = f"http://127.0.0.1:{self.port}", time.time()
-            return list(query_prometheus(url, query, label, now - 60, now))
+            trial = FleetTrial("t", now - 60, now - 30, now + 60, {}, {})
+            return list(query_prometheus(url, query, label, trial, now))
 
         found = points('3 * vnuioa_instance_info{kind="floating"}')
         self.assertEqual({(uuid, 3)}, {(point.guest, point.value) for point in found})
