@@ -21,7 +21,7 @@ from vnuioa_agent.model.errors import Error, Refused, Unavailable, one_line
 from vnuioa_agent.model.flavor import Workload
 from vnuioa_agent.model.move import MoveResult, Status, Trigger
 from vnuioa_agent.model.plan import Action, Decision
-from vnuioa_agent.model.snapshot import Instance
+from vnuioa_agent.model.snapshot import Instance, Kind
 from vnuioa_agent.sampler.devices import pci_io_devices
 from vnuioa_agent.state.entry import Entry
 
@@ -63,7 +63,7 @@ class BootPlacer:
                 self._defined.add(name)
         dealt_with = False
         try:
-            dealt_with = self._place(name)
+            dealt_with = self._place(name, started)
         except GONE:
             LOG.debug("%s has no definition that we can read yet", one_line(name))
         except (Error, OSError) as error:
@@ -81,7 +81,7 @@ class BootPlacer:
         with self._changed:
             self._changed.wait_for(lambda: not self._starting, timeout_s)
 
-    def _place(self, name: str) -> bool:
+    def _place(self, name: str, started: bool) -> bool:
         """Return false if it is worth trying again once the guest has started."""
         machine = self._machine
         if self._gate.why_halted() or not (seen := self._host.seen):
@@ -89,6 +89,12 @@ class BootPlacer:
         domain = machine.scope.apply(machine.protected.domain(name))
         if self._gate.why_halted(domain.uuid) or not domain.kind.movable:
             return False
+        if started and domain.kind is Kind.FLOATING:
+            # libvirt tells of a resume only once the memory is back. A plan can still move that.
+            resident_mib = sum(machine.protected.resident_mib(name).values())
+            if _loses_the_race(resident_mib, domain.memory_mib):
+                LOG.info("%s starts unconfined: its memory is there already", one_line(name))
+                return True
         cpus = {n: len(seen.limits.usable_cpus(domain, (n,))) for n in seen.sample.snapshot.nodes}
         if not any(cpus.values()):
             raise Refused("none of its CPUs is a shared one")
@@ -156,9 +162,13 @@ class BootPlacer:
             skipped = isinstance(error, Refused | Unavailable)
             return Status.SKIPPED if skipped else Status.FAILED, cause_of(error)
         stray_mib = sum(mib for n, mib in resident.items() if n not in decision.outcome.added_mib)
-        if stray_mib <= max(_LOST_MIB, _LOST_SHARE * decision.instance.memory_mib):
+        if not _loses_the_race(stray_mib, decision.instance.memory_mib):
             return Status.DONE, ""
         return (
             Status.REVERTED,
             f"the race with QEMU was lost, and {stray_mib:.0f} MiB are on other nodes",
         )
+
+
+def _loses_the_race(mib: float, memory_mib: float) -> bool:
+    return mib > max(_LOST_MIB, _LOST_SHARE * memory_mib)

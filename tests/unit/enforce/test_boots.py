@@ -138,6 +138,17 @@ class BootTest(SimulatedTestCase):
         self.assertIn("race with QEMU was lost, and 128 MiB", logs.output[0])
         self.assertEqual(ALL_CPUS, self.tree.cpuset(guest))
 
+    def test_a_floating_guest_that_starts_with_its_memory_as_in_a_resume_is_let_go_quietly(self):
+        self.running()
+        guest = self.boot(2, specs=IO_FLAVOR)
+        with self.assertNoLogs("vnuioa_agent", "WARNING"):
+            self.agent.controller.boot_placer.starting("guest", True)
+            self.assertEqual(set(), self.tree.cpuset(guest))
+            self.cycles(1)
+        self.assertEqual([], self.results)
+        self.cycles(7)
+        self.assertEqual({0: 128}, guest.resident_mib())
+
     def test_a_domain_that_never_starts_is_forgotten(self):
         self.running()
         self.tree.write_definition("stopped", nova_xml("stopped", 4, 128, IO_FLAVOR))
