@@ -117,7 +117,10 @@ def main() -> int:
     if helper.died():
         LOG.error("The privileged helper has ended, so the agent must be started again")
         return 1
-    return 1 if threads.causes else 0
+    status = 1 if threads.causes else 0
+    logging.disable()  # A task that is still under way would complain of the helper's end.
+    helper.stop()
+    return status
 
 
 def _orphans_api(conf: cfg.ConfigOpts) -> Api:

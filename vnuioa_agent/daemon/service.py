@@ -16,6 +16,7 @@ from vnuioa_agent.outage import Outage
 LOG = logging.getLogger(__name__)
 
 _TICK_S = 1
+_FIRST_CYCLE_S = 20
 # A cycle makes and frees thousands of objects. At Python's default, each collects garbage in vain.
 _OBJECTS_PER_COLLECTION = 20_000
 
@@ -35,7 +36,7 @@ class Daemon:
         self._reload = reload
         self._between_cycles = between_cycles
         self._reload_wanted = False
-        self._in_cycle = threading.Lock()
+        self._in_cycle, self._has_cycled = threading.Lock(), threading.Event()
         self._failed: list[threading.Thread] = []
 
     def run(self) -> None:
@@ -50,6 +51,8 @@ class Daemon:
         cycle, *others = self._agent.tasks()
         for task in (cycle._replace(run=lambda: self._cycle(cycle.run)), *others):
             threading.Thread(target=self._run, args=(task,), name=task.name, daemon=True).start()
+        # nova-compute waits for this, and no guest can be placed before the first sample.
+        self._has_cycled.wait(_FIRST_CYCLE_S)
         _notify_systemd("READY=1")
         while not stopping.wait(_TICK_S):
             # A cycle that hangs keeps this lock, and so starves the watchdog.
@@ -92,10 +95,13 @@ class Daemon:
 
     def _cycle(self, run: Callable[[], None]) -> None:
         with self._in_cycle:
-            if self._must_end():
-                self._agent.clock.stopping.set()
-            else:
-                run()
+            try:
+                if self._must_end():
+                    self._agent.clock.stopping.set()
+                else:
+                    run()
+            finally:
+                self._has_cycled.set()
         _notify_systemd("WATCHDOG=1")
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import os
 import pickle
 import signal
 from collections.abc import Callable, Iterator
@@ -50,6 +51,14 @@ def start() -> None:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
+
+
+def stop() -> None:
+    """End the helper and wait for it, as systemd kills whatever outlives the daemon."""
+    if _CONTEXT.channel is not None:
+        with contextlib.suppress(OSError):
+            _CONTEXT.channel.close()
+            os.wait()
 
 
 def died() -> bool:

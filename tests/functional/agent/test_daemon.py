@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -62,6 +63,14 @@ class DaemonTestCase(ProgramTestCase):
                 subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **environment})
             )
         self.addCleanup(self.daemon.kill)
+
+    def launch_under_systemd(self, conf):
+        """Return the socket on which systemd would hear from it."""
+        systemd = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+        systemd.bind(f"\0{self.directory}")
+        systemd.settimeout(120)
+        self.launch(conf, NOTIFY_SOCKET=f"@{self.directory}")
+        return systemd
 
 
 class DaemonTest(DaemonTestCase):
@@ -143,13 +152,10 @@ class DaemonTest(DaemonTestCase):
 
     def test_it_tells_systemd_and_serves_metrics_on_loopback_with_the_bus_dead(self):
         self.boot(2)
-        systemd = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
-        systemd.bind(f"\0{self.directory}")
-        systemd.settimeout(120)
         port, bus = free_port(), f"transport_url = rabbit://127.0.0.1:{free_port()}/"
         more = f"[metrics]\nenabled = true\nbind_port = {port}\n"
         more += f"[DEFAULT]\nsample_interval = 0.1\n{bus}"
-        self.launch(self.conf(more), NOTIFY_SOCKET=f"@{self.directory}")
+        systemd = self.launch_under_systemd(self.conf(more))
         self.assertEqual({b"READY=1", b"WATCHDOG=1"}, {systemd.recv(99) for _ in range(5)})
         listening = [
             c.laddr
@@ -163,6 +169,18 @@ class DaemonTest(DaemonTestCase):
         self.daemon.terminate()
         self.assertEqual(0, self.daemon.wait(60))
         self.assertEqual(1, self.log.read_text().count("message bus"), self.log.read_text())
+
+    def test_it_is_ready_only_once_it_has_tried_to_sample_the_host(self):
+        conf = self.conf("[DEFAULT]\nsample_interval = 3600\n")
+        node = self.directory / "node.xml"
+        xml = node.read_text()
+        node.unlink()
+        os.mkfifo(node)  # libvirt answers nothing until this has been written.
+        systemd = self.launch_under_systemd(conf)
+        with node.open("w") as pipe:
+            self.assertEqual([], select.select([systemd], [], [], 1)[0])
+            pipe.write(xml)
+        self.assertIn(b"READY=1", {systemd.recv(99) for _ in range(2)})
 
     def launch_with_fault(self, target, conf):
         """Run the daemon with a method that ends its thread once the file `fault` exists."""
@@ -222,6 +240,19 @@ class DaemonTest(DaemonTestCase):
             fcntl.flock(lock, fcntl.LOCK_EX)  # This waits until its helper has ended too.
         self.launch(conf)
         self.wait_for(lambda: "is starting" in self.log.read_text())
+
+    @unittest.skipIf(os.geteuid(), "only an agent that starts as root has a helper")
+    def test_it_waits_for_its_helper_to_end_so_that_systemd_has_nothing_to_kill(self):
+        systemd = self.launch_under_systemd(self.conf("[DEFAULT]\nsample_interval = 3600\n"))
+        while systemd.recv(99) != b"READY=1":
+            pass
+        (helper,) = psutil.Process(self.daemon.pid).children()
+        helper.suspend()
+        self.addCleanup(lambda: helper.is_running() and helper.kill())
+        self.daemon.terminate()
+        self.assertRaises(subprocess.TimeoutExpired, self.daemon.wait, 4)
+        helper.resume()
+        self.assertEqual((0, False), (self.daemon.wait(60), helper.is_running()))
 
     @unittest.skipIf(os.geteuid(), "only an agent that starts as root has a helper")
     def test_it_ends_when_its_helper_does_so_that_systemd_starts_both_again(self):
