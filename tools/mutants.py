@@ -1,10 +1,12 @@
 """Plant faults in the deciding, accounting and applying code with mutmut, and count those caught.
 
-Usage: tools/test mutants [MODULE...]    such as `decide.leases`; the default is all of them
+A fault that survives has run every test that reaches it, so trying them all takes hours.
 """
 
+import argparse
 import collections
 import json
+import random
 import re
 import shutil
 import subprocess
@@ -14,9 +16,9 @@ from pathlib import Path
 _PROJECT = Path(__file__).parent.parent
 _COPY = _PROJECT / ".tox/mutated"
 _PACKAGES = ("vnuioa_agent", "vnuioa_demo", "tests")
-_MODULES = ("decide.*", "enforce.leases", "enforce.limits", "enforce.page_copy", "model.record")
+_MODULES = ("policies.*", "decide.*", "enforce.*")
 _TARGET = 0.9
-# Each mutant that survives has run every test that reaches it, so only the quick ones are used.
+_QUICK = "not DayTest and not test_stateful"
 _CONFIGURATION = """
 [tool.mutmut]
 source_paths = ["vnuioa_agent"]
@@ -24,12 +26,12 @@ only_mutate = {files}
 also_copy = ["vnuioa_demo"]
 pytest_add_cli_args_test_selection = [
     "tests/unit/decide",
-    "tests/unit/model/test_record.py",
-    "tests/unit/enforce/test_cpusets.py",
-    "tests/unit/enforce/test_page_copy.py",
-    "tests/unit/enforce/test_limits.py",
+    "tests/unit/enforce",
+    "tests/unit/policies",
+    "tests/unit/cli/test_move.py",
+    "tests/unit/cli/test_pause.py",
 ]
-pytest_add_cli_args = ["-p", "no:cacheprovider", "--tb=no", "--assert=plain"]
+pytest_add_cli_args = ["-p", "no:cacheprovider", "--tb=no", "--assert=plain", "-k", "{quick}"]
 use_git_change_detection = false
 """
 _PROPERTY = re.compile(r"^    @((?:functools\.cached_)?property)\n    def (\w+)\(self\)", re.M)
@@ -47,30 +49,49 @@ def _copy_project() -> None:
         path.write_text(_PROPERTY.sub(plain, path.read_text()))
 
 
-def main(modules: list[str]) -> int:
-    """Print the share that was caught in each module, and fail if the whole is under the target."""
-    _copy_project()
-    files = [f"vnuioa_agent/{module.replace('.', '/')}.py" for module in modules or _MODULES]
-    (_COPY / "pyproject.toml").write_text(_CONFIGURATION.format(files=json.dumps(files)))
-    with (_COPY / "mutmut.log").open("w") as log:
-        command = [sys.executable, "-m", "mutmut", "run"]
-        if subprocess.run(command, cwd=_COPY, stdout=log, stderr=log).returncode:
-            sys.exit(f"mutmut failed; see {log.name}")
-    caught: dict[str, list[bool]] = collections.defaultdict(list)
-    survivors = []
+def _mutmut(*arguments: str) -> bool:
+    with (_COPY / "mutmut.log").open("a") as log:
+        command = [sys.executable, "-m", "mutmut", "run", *arguments]
+        return not subprocess.run(command, cwd=_COPY, stdout=log, stderr=log).returncode
+
+
+def _statuses() -> dict[str, dict[str, int | None]]:
+    """Return how each mutant's tests ended, by package."""
+    found: dict[str, dict[str, int | None]] = collections.defaultdict(dict)
     for path in sorted(_COPY.glob("mutants/**/*.meta")):
         for name, status in json.loads(path.read_text())["exit_code_by_key"].items():
-            caught[name.rpartition(".")[0]].append(status in _CAUGHT)
-            survivors += [] if status in _CAUGHT else [f"{name}\n"]
+            found[name.split(".")[1]][name] = status
+    return found
+
+
+def main() -> int:
+    """Print the share that was caught in each package, and fail if any is under the target."""
+    parser = argparse.ArgumentParser(prog="tools/test mutants", description=__doc__)
+    parser.add_argument("modules", nargs="*", default=_MODULES, help="such as decide.leases")
+    parser.add_argument("--sample", type=int, help="try only so many in each package")
+    parser.add_argument("--seed", type=int, default=0, help="which draws the sample")
+    args = parser.parse_args()
+    _copy_project()
+    files = [f"vnuioa_agent/{module.replace('.', '/')}.py" for module in args.modules]
+    configuration = _CONFIGURATION.format(files=json.dumps(files), quick=_QUICK)
+    (_COPY / "pyproject.toml").write_text(configuration)
+    chosen, draw = [], random.Random(args.seed)
+    if args.sample:
+        _mutmut("no-such-mutant")  # It lists the mutants before it finds that none matches.
+        for names in _statuses().values():
+            chosen += draw.sample(sorted(names), min(args.sample, len(names)))
+    if not _mutmut(*chosen):
+        sys.exit(f"mutmut failed; see {_COPY}/mutmut.log")
+    survivors, shares = [], []
+    for package, statuses in _statuses().items():
+        tried = [name for name in statuses if name in chosen or not chosen]
+        survivors += (left := [f"{name}\n" for name in tried if statuses[name] not in _CAUGHT])
+        shares.append(1 - len(left) / len(tried))
+        print(f"{package:10} {shares[-1]:4.0%} caught of {len(tried)}, out of {len(statuses)}")
     (_COPY / "survivors").write_text("".join(survivors))
-    every = [each for module in caught.values() for each in module]
-    for module, results in (*caught.items(), ("all", every)):
-        print(
-            f"{module:40} {sum(results):5} of {len(results):5} {sum(results) / len(results):5.0%}"
-        )
     print(f"The others are listed in {_COPY}/survivors. There, 'mutmut show NAME' shows one.")
-    return sum(every) < _TARGET * len(every)
+    return min(shares) < _TARGET
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())
