@@ -1,4 +1,9 @@
-"""What the agent costs on a generated two-socket Genoa, and how true its core-to-core probe is."""
+"""What the agent costs on a generated two-socket Genoa, and how true its core-to-core probe is.
+
+The probe and a C version run in turn 31 times between two CPUs, and the figure is the median of
+their ratios. The probe times only a load, while the C version also takes the line for writing. The
+CPU figure omits what a real kernel spends on writing /proc/stat, which the agent reads each second.
+"""
 
 import argparse
 import dataclasses

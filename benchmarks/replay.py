@@ -1,4 +1,15 @@
-"""The real agent on simulated hosts whose guests follow traces: its harm and its gain."""
+"""The real agent on simulated hosts whose guests follow traces: its harm and its gain.
+
+`Same kernel` is the gain over a host with the same balancing setting, and `Gain` that over kernel
+balancing alone. `Confined` is the leased guests' share of the work, and `Copied` includes the
+kernel's copies. `Local` is the run time beside its memory under the kernel alone, under the agent,
+and at its limit. `Near NIC` is in brackets, and does not count, unless that node's cores could
+carry the added I/O guests, and the host's all guests, in the last 5 minutes.
+
+With --chiplets, a second thread adds 25% to its core, and loss is counted in work done. A second
+table gives the gain if a guest whose threads are all in different caches lost a share of its work.
+That share is assumed, and is 0 in `Gain`.
+"""
 
 import argparse
 import concurrent.futures
@@ -152,7 +163,11 @@ def _gains_by_penalty(runs: Sequence[Comparison]) -> str:
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Print the figures."""
-    parser = argparse.ArgumentParser(prog="tools/bench replay", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="tools/bench replay",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument(
         "--traces",
         type=Path,
@@ -184,7 +199,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except BadInput as error:
         sys.exit(f"{parser.prog}: {error}")
     print(
-        f"SIMULATED, with seed {args.seed}. docs/contributors/replay.md explains the columns.",
+        f"SIMULATED, with seed {args.seed}. --help explains the columns.",
         flush=True,
     )
     runs = []

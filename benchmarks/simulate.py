@@ -1,4 +1,9 @@
-"""A simulated fleet under stock Nova, its alternatives and ours, beside the best that could be."""
+"""A simulated fleet under stock Nova, its alternatives and ours, beside the best that could be.
+
+Latencies are rounded from the Intel MLC runs in gjbex/Code-optimization (CC BY 4.0). The bound has
+stock Nova's choice of hosts or ours, whichever turned out better. On busy hosts, `affinity` keeps
+load limits and cooldowns that the bound ignores.
+"""
 
 import argparse
 import collections

@@ -1,4 +1,10 @@
-"""How often a trial's analysis is right, on simulated fleets. docs/benchmarks.md has the method."""
+"""How often a trial's analysis is right, on simulated fleets.
+
+Each host has 16 guests from the traces, of which three in ten are replaced at some time. The
+quarter with the most traffic count as I/O guests. Each host's CPU time also wavers by 2%. The
+planted change starts and stops with each period. A switchback's prediction is from its first two
+days.
+"""
 
 import argparse
 import collections

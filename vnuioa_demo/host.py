@@ -1,7 +1,7 @@
 """A simulated compute host, which stands in for the kernel and libvirt under a real agent.
 
 Its kernel shares CPUs fairly within cpusets, spills threads from a full node, and counts the time
-that they wait. docs/contributors/replay.md gives its rules, and what it leaves out.
+that they wait. `kernel` gives its rules, and what it leaves out.
 """
 
 import bisect

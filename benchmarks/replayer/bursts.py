@@ -1,4 +1,8 @@
-"""Second-by-second demand that has a trace's five-minute means."""
+"""Second-by-second demand that has a trace's five-minute means.
+
+Half of a guest's use is steady, and half comes in bursts up to the trace's peak. Every minute, 10%
+to 40% of the guests burst together.
+"""
 
 import math
 import random

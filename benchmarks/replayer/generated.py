@@ -1,4 +1,8 @@
-"""A generated trace, for want of a real one. docs/contributors/replay.md compares the two."""
+"""A generated trace, for want of a real one.
+
+Its guests use 12% to 14% of their vCPUs, and the busiest tenth use 65% to 70% of the CPU time. In
+the two Bitbrains traces, those figures are 9% and 15%, and 76% and 72%.
+"""
 
 import math
 import random

@@ -1,4 +1,9 @@
-"""Counting the run time that is beside its memory, and the most of it that could be."""
+"""Counting the run time that is beside its memory, and the most of it that could be.
+
+Run time counts on the node that has most of a guest's pages, or on as many as a wide guest needs,
+and only by the share of its pages that are there. The limit is all the run time but each second's
+demand beyond a node's CPUs, with the homes evenly loaded.
+"""
 
 import math
 from collections.abc import Sequence

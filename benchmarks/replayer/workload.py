@@ -1,4 +1,9 @@
-"""One host's guests, drawn from traces."""
+"""One host's guests, drawn from traces.
+
+They are chosen, never scaled, at up to 4 vCPUs for each CPU. Those over 32 vCPUs or 128 GiB are
+left out. New guests arrive every 1 to 4 minutes. Each of the three I/O guests that are added uses
+1.4 CPUs and 2 Gbit/s.
+"""
 
 import dataclasses
 import itertools

@@ -1,6 +1,10 @@
 """Run real DevStack with our plugin on an emulated host, going on from where the last run stopped.
 
 GIT_BASE is file:///DIR, where DIR/openstack holds clones of DevStack and the projects that it runs.
+
+Ctrl-C saves the running host, and the same command goes on from there. It is also saved before each
+stage, every ten minutes and after a failure, and the last four checkpoints are kept. Only the stack
+stages install the working tree. Delete ~/.cache/vnuioa/devstack to take up newer clones.
 """
 
 import argparse

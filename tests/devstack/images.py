@@ -1,4 +1,9 @@
-"""The DevStack host's image: Debian, the user's clones, and what they need from pip."""
+"""The DevStack host's image: Debian, the user's clones, and what they need from pip.
+
+Emulation is about 20 times slower than the machine, so the image already holds the packages, the
+Python environments, their bytecode and Neutron's sample files. DevStack itself is unchanged, and
+runs offline except for plugins.
+"""
 
 import os
 import shutil

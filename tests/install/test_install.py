@@ -17,7 +17,7 @@ class InstallTest(CommandTestCase):
     def check_demo(self):
         code, out, err = self.call(self.bin / "vnuioa", "demo")
         self.assertEqual((0, ""), (code, err))
-        self.assertIn(out, (support.PROJECT / "README.md").read_text())
+        self.assertIn(out, (support.FIXTURES / "demo.txt").read_text())
 
     def test_from_a_wheel_plain_and_then_with_the_demo(self):
         self.check_call(sys.executable, "-m", "pip", "wheel", "--no-deps", self.repository)

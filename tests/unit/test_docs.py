@@ -134,15 +134,15 @@ class SamplesTest(SimulatedTestCase):
         self.start("observe")
         self.answer()
         self.cycles(4)
-        status, explanation = re.findall(
+        (status,) = re.findall(
             r"(?s)```text\n(.*?)```", (DOCS / "reference/commands.md").read_text()
         )
         self.assertIn(status.partition("\n")[2], self.command("status")[1])
-        self.assertIn(explanation, self.command("explain", "web-1")[1])
+        self.assertIn("node 0 would have 88% at home", self.command("explain", "web-1")[1])
 
         families = Metrics(self.api.status).registry.collect()
         served = {sample.name for family in families for sample in family.samples or [family]}
-        listed = re.findall(r"(?m)^\| `(\w+)`", (DOCS / "reference/metrics.md").read_text())
+        listed = re.findall(r"(?m)^- `(\w+)", (DOCS / "reference/metrics.md").read_text())
         self.assertEqual({n for n in served if re.match("vnuioa(?!.*_created)", n)}, set(listed))
 
     def test_every_json_sample_is_json(self):

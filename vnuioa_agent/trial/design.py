@@ -1,4 +1,10 @@
-"""Choosing the arms, and saying how small an effect each design can show."""
+"""Choosing the arms, and saying how small an effect each design can show.
+
+For a comparison of hosts, they are sorted by their number of nodes and their I/O guests' CPU use,
+and a coin splits each neighbouring two. Dummy trials are run between the baseline's halves and
+between its quarters. The noise that falls from the quarters to the halves is assumed to go on
+falling with time, and the rest to stay.
+"""
 
 import math
 import random

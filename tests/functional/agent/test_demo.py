@@ -28,4 +28,4 @@ class DemoTest(support.TestCase):
         self.assertRegex((self.directory / story["report"]).read_text(), "(?s)SIMULATED.*is better")
         text = "\n\n".join(Demo(None, None).render(story))
         self.assertIn("SIMULATED", text)
-        self.assertIn(text, (support.PROJECT / "README.md").read_text())
+        self.assertIn(text, (support.FIXTURES / "demo.txt").read_text())

@@ -1,4 +1,12 @@
-"""Following a link through bridges, VLANs, bonds, patch ports and tunnels to physical NICs."""
+"""Following a link through bridges, VLANs, bonds, patch ports and tunnels to physical NICs.
+
+NICs that are down or on standby do not count. Under OVN, a provider network leads to its bridge's
+NICs, and a tenant network to the NIC of `ovn-encap-ip`. A port that has no flows is taken to use
+every NIC. Under ML2/OVS, a tunnel network leads to the NIC of `[ovs] local_ip`, even before l2pop
+has made a tunnel. A trunk leads to the NICs of its parent's network and of each subport's. A route
+with several next hops leads to all their NICs, and tunnels from an address on loopback go by the
+routes to their far ends.
+"""
 
 import collections
 import ipaddress

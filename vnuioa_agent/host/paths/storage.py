@@ -1,4 +1,8 @@
-"""Following a guest's disk to its storage controller, or to the NIC that its traffic leaves by."""
+"""Following a guest's disk to its storage controller, or to the NIC that its traffic leaves by.
+
+For Ceph, that is the route to the monitors. An iSCSI session that is bound to a link, or offloaded
+to an adapter, uses that instead of the route.
+"""
 
 import dataclasses
 import functools
