@@ -15,7 +15,7 @@ from pathlib import Path
 
 _PROJECT = Path(__file__).parent.parent
 _COPY = _PROJECT / ".tox/mutated"
-_PACKAGES = ("vnuioa_agent", "vnuioa_demo", "tests")
+_PACKAGES = ("vnuioa_agent", "vnuioa_demo", "benchmarks", "tests")
 _MODULES = ("policies.*", "decide.*", "enforce.*")
 _TARGET = 0.9
 _QUICK = "not DayTest and not test_stateful"
@@ -23,7 +23,7 @@ _CONFIGURATION = """
 [tool.mutmut]
 source_paths = ["vnuioa_agent"]
 only_mutate = {files}
-also_copy = ["vnuioa_demo"]
+also_copy = ["vnuioa_demo", "benchmarks"]
 pytest_add_cli_args_test_selection = [
     "tests/unit/decide",
     "tests/unit/enforce",

@@ -112,9 +112,8 @@ class RolloutTest(LabTestCase):
                 self.assertRegex(self.vnuioa(f"move {guest.name} --to 2"), "(?s)paused.*exit 1")
         self.assertEqual([], [k for k, v in said.items() if "exit" in v and "doctor" not in k])
         self.assertNotIn("Failure", said["vnuioa doctor"])
-        self.assertRegex(
-            said["vnuioa move web-1"], r"(?s)is done.*was 0\.\d\d, and\sis\s(1.00|0.9)"
-        )
+        moved = " ".join(said["vnuioa move web-1"].split())
+        self.assertRegex(moved, r"is done.*was 0\.\d\d, and is (1.00|0.9)")
         self.assertGreater(guest.allowed_cpus(), cpus_of(NIC_NODE))
 
 
