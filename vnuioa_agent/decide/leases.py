@@ -12,6 +12,9 @@ from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.plan import Action, Decision, Plan
 from vnuioa_agent.model.record import Lease, Record, State
 
+# Measured worth wavers by this share. Guests that are alike would otherwise take turns at a lease.
+_NOISE = 0.1
+
 
 @dataclasses.dataclass
 class Allotment:
@@ -73,7 +76,12 @@ def _share_nodes(account: Account, bidders: Mapping[str, Decision], allotment: A
             allotment.refused[uuid] = bid
         else:
             bids.append((record, *bid))
-    bids.sort(key=lambda bid: rank(account, bid[0].uuid, bid[1]), reverse=True)
+
+    def place(bid: tuple[Record, Lease, str]) -> tuple[bool, float]:
+        required, worth = rank(account, bid[0].uuid, bid[1])
+        return required, worth * (1 + _NOISE * (bid[0].state is State.LEASED))
+
+    bids.sort(key=place, reverse=True)
     budget = Budget(account)
     for record, lease, reason in bids:
         if record.uuid in bidders:

@@ -136,6 +136,11 @@ class ShortBudgetTest(unittest.TestCase):
             ["required"], self.winner(heavy, guest("required", demand=3, required=True))
         )
 
+    def test_a_holder_keeps_its_lease_from_its_equal_but_not_from_one_worth_clearly_more(self):
+        for io_per_s, expected in ((103_000, "guest"), (130_000, "other")):
+            guests = guest(demand=3, io_per_s=100_000), guest("other", demand=3, io_per_s=io_per_s)
+            self.assertEqual([expected], self.winner(*guests, records=[holder()]))
+
     def test_a_boot_takes_the_cores_of_a_guest_that_is_worth_less_and_of_no_other(self):
         for gain, expected in ((1, []), (0.1, ["guest"])):
             boot = holder("boot", State.BOOTING, gain=gain, until=NOW + 60)
