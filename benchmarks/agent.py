@@ -27,6 +27,7 @@ from vnuioa_demo import placement
 from vnuioa_demo.agent import configuration
 from vnuioa_demo.host import SimulatedHost
 
+BIN = Path(os.environ.get("VNUIOA_BIN") or Path(sys.executable).parent)
 GUESTS = 200
 INTERVAL_S = 10
 WARM_CYCLES = 7
@@ -128,7 +129,7 @@ def run_daemon(
         conf = directory / "vnuioa.conf"
         libvirt = f"[libvirt]\nconnection_uri = test://{directory}/libvirt.xml\n"
         conf.write_text(configuration(host, "enforce", url) + libvirt + more_conf)
-        command = [str(Path(sys.executable).parent / "vnuioa-agent"), f"--config-file={conf}"]
+        command = [str(BIN / "vnuioa-agent"), f"--config-file={conf}"]
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         ) as daemon:
@@ -162,7 +163,7 @@ def run_daemon(
 
 def time_status(conf: Path) -> float:
     """Return the seconds that the running agent's status takes, with the command's own start."""
-    command = [str(Path(sys.executable).parent / "vnuioa"), "status", f"--config-file={conf}"]
+    command = [str(BIN / "vnuioa"), "status", f"--config-file={conf}"]
     start = time.monotonic()
     shown = subprocess.check_output(command, text=True)
     elapsed_s = time.monotonic() - start
