@@ -50,10 +50,13 @@ class Guest:
     def make_disk(self, host):
         host.run(f"mkdir -p {self.directory}; head -c 1M /dev/zero > {self.disk}")
 
+    def write_files(self):
+        self.make_disk(self.host)
+        self.host.put(f"{self.directory}/domain.xml", ElementTree.tostring(self.root))
+
     def start(self):
         host, name = self.host, self.name
-        self.make_disk(host)
-        host.put(f"{self.directory}/domain.xml", ElementTree.tostring(self.root))
+        self.write_files()
         # On one connection, so that the start follows the definition at once, as under Nova.
         host.run(
             f"""

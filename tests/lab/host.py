@@ -34,6 +34,7 @@ STALL_SIGNS = (
     b"Timed out for waiting the udev queue",
     b"blocked for more than",
 )
+SLOW_START = "/etc/systemd/system/vnuioa-agent.service.d/emulated.conf"
 APPARMOR = bool(os.environ.get("VNUIOA_LAB_APPARMOR"))
 BALANCING = bool(os.environ.get("VNUIOA_LAB_BALANCING"))
 
@@ -127,6 +128,8 @@ class Host:
             while time.monotonic() < deadline:
                 if self.qemu.poll() is not None:
                     raise AssertionError(f"QEMU exited with status {self.qemu.returncode}")
+                if b"Kernel panic" in console.read_bytes():
+                    raise AssertionError("the lab host's kernel panicked")
                 if any(sign in console.read_bytes() for sign in STALL_SIGNS):
                     return False
                 if self._ssh("true").returncode == 0:
@@ -146,6 +149,15 @@ class Host:
         except AssertionError as error:
             shown = console.read_text(errors="replace")[-4000:]
             raise AssertionError(f"{error}\n{shown}") from error
+
+    def reboot(self):
+        """Restart the host in order. Its disk stays as it is."""
+        console = self.directory / "console"
+        boots = console.read_bytes().count(b"reboot: ")
+        self.run("systemd-run -q --on-active=1 --timer-property=AccuracySec=1 systemctl reboot")
+        self._ssh("-O", "exit")
+        wait_for("the host to go down", lambda: console.read_bytes().count(b"reboot: ") > boots)
+        wait_for("the host to come up", lambda: self._ssh("true").returncode == 0, BOOT_TIMEOUT_S)
 
     def stop(self):
         self.qemu.terminate()
@@ -225,6 +237,7 @@ class Host:
             options += f" -device pcie-root-port,id=slot{k},bus={bus},chassis={k + 1},addr={k}"
             options += f" -device {device},bus=slot{k}"
         kernel_line = "root=/dev/vda rw console=ttyS0 quiet mitigations=off tsc=reliable"
+        kernel_line += " no_timer_check"  # Emulation can be too slow for it, and Linux then panics.
         kernel_line += f" apparmor={APPARMOR:d} intel_iommu=on iommu=pt"
         # Under emulation even a shell is a heavy load, so keep all but the guests on one node.
         kernel_line += f" systemd.cpu_affinity={','.join(map(str, cpus_of(NODES - 1)))}"
@@ -258,6 +271,16 @@ def booted_host(cabled_to=None, nvme_files=None, layout=RING):
             host.stop()
 
 
+def wiring(host):
+    """Return the script that names a host's NICs and wires them up, which a reboot undoes."""
+    macs = {**{nic: mac_of(nic) for nic in NICS}, "migration": host.migration_mac}
+    rename = (
+        "file=$(grep -l {} /sys/class/net/*/address); file=${{file%/*}}; "
+        'ip link set "${{file##*/}}" name {}\n'
+    )
+    return "".join(rename.format(mac, nic) for nic, mac in macs.items()) + NETWORK
+
+
 def _set_up(host, directory):
     wheel, kernel = images.wheel(directory), images.guest_kernel(directory)
     host.wait_until_up()
@@ -265,13 +288,9 @@ def _set_up(host, directory):
     host.put(f"/tmp/{wheel.name}", wheel.read_bytes())
     unit = images.PROJECT / "etc" / "vnuioa-agent.service"
     host.put(f"/etc/systemd/system/{unit.name}", unit.read_text())
-    slow_start = "[Service]\nTimeoutStartSec=10min\n"
-    host.put(f"/etc/systemd/system/{unit.name}.d/emulated.conf", slow_start)
+    host.put(SLOW_START, "[Unit]\nJobRunningTimeoutSec=10min\n[Service]\nTimeoutStartSec=10min\n")
     host.put("/opt/kernel_view.py", (images.HERE / "kernel_view.py").read_text())
-    for nic, mac in {**{nic: mac_of(nic) for nic in NICS}, "migration": host.migration_mac}.items():
-        address_file = f"$(grep -l {mac} /sys/class/net/*/address)"
-        host.run(f'file={address_file}; file=${{file%/*}}; ip link set "${{file##*/}}" name {nic}')
-    host.run(NETWORK)
+    host.run(wiring(host))
     host.run(f"/opt/vnuioa/bin/pip install --quiet --no-index --no-deps /tmp/{wheel.name}")
     host.run(f"useradd --system vnuioa; sysctl -q kernel.numa_balancing={BALANCING:d}")
     if APPARMOR:

@@ -20,6 +20,10 @@ vnuioa_agent_image: ""
 # With venv, the path of vnuioa's wheel on the control host.
 vnuioa_agent_wheel: ""
 
+# With venv, a Python of 3.10 or later. The distribution has libvirt's binding only for its
+# default one, so with another, pip needs a compiler and libvirt's headers.
+vnuioa_agent_python: /usr/bin/python3
+
 # With venv, more arguments for `pip install`, such as [--index-url, URL].
 vnuioa_agent_pip_arguments: []
 

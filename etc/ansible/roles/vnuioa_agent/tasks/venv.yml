@@ -1,7 +1,21 @@
 ---
+- name: Check that Python is new enough
+  ansible.builtin.command:
+    argv:
+      - "{{ vnuioa_agent_python }}"
+      - -c
+      - >-
+        import sys;
+        sys.exit(0 if sys.version_info >= (3, 10) else 'name Python 3.10 or later in vnuioa_agent_python')
+  changed_when: false
+  check_mode: false
+
 - name: Look for the distribution's packages
   ansible.builtin.command:
-    argv: [/usr/bin/python3, -c, "import ctypes, ensurepip, libvirt; ctypes.CDLL('libnuma.so.1')"]
+    argv:
+      - "{{ vnuioa_agent_python }}"
+      - -c
+      - import ctypes, ensurepip, libvirt; ctypes.CDLL('libnuma.so.1')
   register: vnuioa_agent_packages_found
   changed_when: false
   failed_when: false
@@ -30,7 +44,7 @@
 # The agent imports most of its code after it has left root, whatever root's umask is.
 - name: Make the virtual environment
   ansible.builtin.shell:
-    cmd: umask 022 && /usr/bin/python3 -m venv --system-site-packages /opt/vnuioa
+    cmd: umask 022 && {{ vnuioa_agent_python | quote }} -m venv --system-site-packages /opt/vnuioa
     creates: /opt/vnuioa/bin/pip
 
 - name: Copy the wheel
@@ -64,15 +78,13 @@
     fail_msg: "{{ vnuioa_agent_pip.stderr | default('') | regex_replace('://[^/ ]*@', '://****@') }}"
     quiet: true
 
-# Before version 250, systemd looks for the unit's command only in places such as this.
-- name: Link the commands
+- name: Link the command
   ansible.builtin.file:
-    src: /opt/vnuioa/bin/{{ item }}
-    dest: /usr/local/sbin/{{ item }}
+    src: /opt/vnuioa/bin/vnuioa
+    dest: "{{ vnuioa_agent_command }}"
     state: link
     force: true
     follow: false
-  loop: [vnuioa, vnuioa-agent]
 
 - name: Install the unit
   ansible.builtin.copy:
