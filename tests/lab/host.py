@@ -299,3 +299,4 @@ def _set_up(host, directory):
             "systemctl restart libvirtd; virsh capabilities | grep -q '<model>apparmor'"
         )
     host.run("systemctl daemon-reload; virsh version")
+    print(f"The lab host runs Linux {host.run('uname -r').strip()}", file=sys.stderr)

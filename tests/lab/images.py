@@ -15,6 +15,8 @@ else:
 HERE = Path(__file__).parent
 PROJECT = HERE.parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vnuioa" / "lab"
+SUITE_OF_KERNEL = {"6.1": "bookworm", "6.12": "trixie", "newest": "sid"}
+KERNEL = os.environ.get("VNUIOA_LAB_KERNEL", "6.1")
 
 
 def run(*command):
@@ -30,7 +32,8 @@ def requirements():
 
 def host_image():
     """Return the directory that holds the host's image, building it if its inputs changed."""
-    digest = hashlib.sha256(repr(requirements()).encode())
+    suite = SUITE_OF_KERNEL[KERNEL]
+    digest = hashlib.sha256(repr([suite, *requirements()]).encode())
     for path in sorted((HERE / "image").rglob("*")):
         if path.is_file():
             digest.update(path.name.encode() + path.read_bytes())
@@ -49,7 +52,7 @@ def host_image():
         *requirements(),
     )
     sudo = ("sudo", "--preserve-env=VNUIOA_LAB_MIRROR") if os.geteuid() else ()
-    run(*sudo, HERE / "image" / "build.sh", building)
+    run(*sudo, HERE / "image" / "build.sh", building, suite)
     return building.rename(image)
 
 

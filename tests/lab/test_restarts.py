@@ -39,13 +39,16 @@ class RebootTest(LabTestCase):
         floating = Guest(self.host, "floating", None, "spin", vcpus=1)
         bound = Guest(self.host, "numa_shared", AWAY)
         self.nova_that_resumes(sriov, floating, bound)
-        self.at_boot("wiring", "Before=vnuioa-agent.service", wiring(self.host) + ONE_FUNCTION)
+        script = f"udevadm settle\n{wiring(self.host)}{ONE_FUNCTION}"
+        self.at_boot("wiring", "Before=vnuioa-agent.service", script)
         self.start_agent("enforce")
         self.addCleanup(self.host.run, "systemctl -q disable vnuioa-agent")
         self.host.run("systemctl -q enable vnuioa-agent")
 
         self.host.reboot()
-        self.host.run("systemctl start nova-compute")
+        self.host.run(
+            "systemctl start wiring nova-compute || ! journalctl -b -u wiring -u nova-compute >&2"
+        )
         for guest in (sriov, floating, bound):
             self.wait_for("it to fill its RAM", lambda guest=guest: "READY" in guest.console())
         self.assertGreaterEqual(sriov.ram_share(NICS["sriov"][1]), 0.95)

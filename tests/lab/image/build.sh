@@ -1,22 +1,23 @@
 #!/bin/bash
 # Build the lab host's disk, kernel and initrd in DIR, and unpack the QEMU that runs it. Needs root.
+# Usage: build.sh DIR SUITE, where the kernel is that of a Debian suite, and all else is bookworm's.
 # DIR/wheels holds the agent's dependencies, and DIR/key.pub the key that may log in.
 set -euo pipefail
 
 out=$1
+kernel_suite=$2
 overlay=$(dirname "$(realpath "$0")")/overlay
 root=$out/root
-trap 'rm -rf --one-file-system "$root"' EXIT
+trap 'rm -rf --one-file-system "$root" "$out/kernel"' EXIT
 
 packages=(
-    linux-image-amd64 zstd systemd-sysv udev dbus kmod procps openssh-server
+    initramfs-tools zstd systemd-sysv udev dbus kmod procps openssh-server
     iproute2 iputils-ping numactl numad irqbalance apparmor e2fsprogs openvswitch-switch
     libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-utils
     python3-venv python3-libvirt systemd-container iperf3 fio
     ovn-central ovn-host podman crun docker.io
 )
 
-# The overlay goes in first, so that the kernel's package builds the small initrd that it asks for.
 mmdebstrap --mode=root --variant=apt --include="${packages[*]}" \
     --dpkgopt=force-unsafe-io \
     --dpkgopt='path-exclude=/usr/share/doc/*' \
@@ -33,7 +34,19 @@ echo 'security_driver = "none"' >> "$root/etc/libvirt/qemu.conf"
 printf 'virtio_pci\nvirtio_blk\next4\ncrc32c_generic\n' >> "$root/etc/initramfs-tools/modules"
 
 in_root() { env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin "$(command -v chroot)" "$root" "$@"; }
-in_root update-initramfs -u
+
+# A newer kernel's package would need a newer system around it, so only its files are taken.
+mmdebstrap --mode=root --variant=extract --include=linux-image-amd64 \
+    "$kernel_suite" "$out/kernel" ${VNUIOA_LAB_MIRROR:+"$VNUIOA_LAB_MIRROR"}
+modules=$(find "$out/kernel" -path '*/lib/modules/*' -name '*-amd64' -prune -print -quit)
+release=${modules##*/}
+mkdir -p "$root/usr/lib/modules"
+mv "$modules" "$root/usr/lib/modules"
+cp "$out"/kernel/boot/config-* "$root/boot"
+cp "$out"/kernel/boot/vmlinuz-* "$out/vmlinuz"
+in_root depmod "$release"
+in_root update-initramfs -c -k "$release"
+
 in_root systemctl --quiet enable systemd-networkd
 in_root systemctl --quiet mask systemd-networkd-wait-online libvirt-guests getty@tty1 \
     apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap \
@@ -48,7 +61,6 @@ in_root python3 -m venv --system-site-packages /opt/vnuioa
 in_root sh -c '/opt/vnuioa/bin/pip install --quiet --no-index --no-deps /tmp/wheels/*.whl'
 rm -r "$root/tmp/wheels"
 
-cp "$root"/boot/vmlinuz-* "$out/vmlinuz"
 cp "$root"/boot/initrd.img-* "$out/initrd"
 mke2fs -q -t ext4 -d "$root" "$out/disk" 8G
 
