@@ -44,7 +44,10 @@ class MoveTest(MoveTestCase):
         self.assertEqual(({0: 128}, []), (guest.resident_mib(), self.lease(guest)))
         self.assert_untouched(other, 3)
         entry = self.document("history")["moves"][0]
-        self.assertEqual(("manual", "done"), (entry["trigger"], entry["status"]))
+        self.assertEqual(
+            ("manual", "done", "the operator asked for it"),
+            (entry["trigger"], entry["status"], entry["reason"]),
+        )
 
     def test_a_dry_run_changes_nothing_and_a_node_can_be_chosen(self):
         guest = self.boot(2)
@@ -56,6 +59,20 @@ class MoveTest(MoveTestCase):
         self.assertEqual(
             ("done", 1, {3: 128}), (moved["status"], moved["measured_score"], guest.resident_mib())
         )
+
+    def test_a_dry_run_gives_the_measured_score_the_planned_one_and_the_copy(self):
+        self.boot(2, io=TRAFFIC)
+        self.settle()
+        answer = self.api.move("guest", dry_run=True)
+        keys = "score", "score_after", "cpu_nodes", "memory_nodes", "to_copy_mib", "reason"
+        self.assertEqual(
+            [0.4421, 1, [0], [0], 128, "the operator asked for it"], [answer[key] for key in keys]
+        )
+
+    def test_a_refusal_names_the_guest_that_the_plan_would_move_first(self):
+        self.boot(2, io=TRAFFIC, demand=1.5), self.boot(0, "batch", demand=2)
+        self.settle()
+        self.assert_refused(self.move("guest"), "88% at home", "; the plan first moves batch")
 
     def test_each_refusal_says_why(self):
         guest = self.boot(2, io=TRAFFIC, demand=1.5)

@@ -66,6 +66,15 @@ class SteeringTest(InterruptsTestCase):
         self.agent.stop()
         self.assertEqual(["8", "1"], self.cpus(40, 41))
 
+    def test_the_log_names_the_vectors_as_steering_begins_and_ends(self):
+        with self.assertLogs(LOGGER, "INFO") as logs:
+            self.steering()
+            self.agent.stop()
+        self.assertEqual(
+            ["Steered the interrupts 40", "No longer steering the interrupts 40"],
+            [record.getMessage() for record in logs.records],
+        )
+
     def test_it_keeps_off_dedicated_isolated_and_tuned_cpus_and_follows_a_change(self):
         self.tree.write("sys/devices/system/cpu/isolated", 3)
         self.tree.write("proc/irq/default_smp_affinity", "0000,fffb")

@@ -3,6 +3,7 @@
 import unittest
 from unittest import mock
 
+from tests.unit.enforce.test_boots import FUNCTION
 from tests.unit.simulated import PINNED, SLOW_COPY, TRAFFIC, SimulatedTestCase
 from vnuioa_agent.model.errors import Unavailable
 from vnuioa_agent.model.record import Record, State
@@ -179,13 +180,16 @@ class LettingGoTest(LeaseTestCase):
         self.assertEqual([], self.leased(*guests))
 
     def test_the_cheapest_gives_way_first_and_no_more_than_are_needed(self):
-        heavy, quiet = self.boot(0, "heavy", 1, 250_000), self.boot(0, "quiet", 1)
-        other = self.boot(0, "other", 1, TRAFFIC)
+        heavy, quiet = self.boot(0, "heavy", 0.5, 250_000), self.boot(0, "quiet", 0.9, vcpus=1)
+        other = self.boot(0, "other", 0.5, TRAFFIC)
         self.start()
         self.wait(41)
+        self.assertEqual(["heavy", "quiet", "other"], self.leased(heavy, quiet, other))
         heavy.cpu_demand = other.cpu_demand = 1.8
         self.wait(3)
         self.assertEqual(["heavy", "other"], self.leased(heavy, quiet, other))
+        reason = self.record(quiet).reason
+        self.assertEqual("its CPUs were full, and others there came first", reason)
 
     def test_brief_waits_cost_nothing_until_they_have_used_up_the_allowance(self):
         guest, waited_s = self.leased_guest(), 0
@@ -204,6 +208,39 @@ class LettingGoTest(LeaseTestCase):
         self.wait(10)
         owed_s = [host.repaid_at[who] - host.now() for who in (guest.domain.uuid, "host")]
         self.assertEqual([91, 600], [round(seconds) for seconds in owed_s])
+
+    def test_on_a_saturated_host_only_what_freeing_it_would_cure_is_held_against_a_lease(self):
+        guest, host = self.leased_guest(), self.agent.controller.host
+        self.host.start_hog(range(4, 16), 12)
+        self.host.start_hog(NIC_NODE, 2)
+        self.wait(2)
+        guest.other_wait = 0.05
+        self.wait(8)
+        self.assertEqual([0], self.lease(guest))
+        self.assertLessEqual(max(host.repaid_at.values()), host.now())
+
+    def test_a_guest_that_is_pinning_its_ram_keeps_its_lease_while_others_give_way(self):
+        self.tree.write("sys/bus/pci/devices/0000:81:00.1/numa_node", 0)
+        self.start()
+        self.wait(10)
+        xml = nova_xml("pinning", 1, 1024, {}, FUNCTION)
+        pinning = self.host.boot(xml, 0.5, touched_mib=16, touch_mib_per_s=4)
+        other = self.boot(0, "other", 1, TRAFFIC, vcpus=1)
+        self.wait(20)
+        self.assertEqual(["pinning", "other"], self.leased(pinning, other))
+        for guest in (pinning, other):
+            self.agent.controller.host.owe(guest.domain.uuid, 1e9)
+        self.wait(10)
+        self.assertEqual(["pinning"], self.leased(pinning, other))
+
+    def test_without_the_cpus_own_counters_it_is_still_let_go_in_two_seconds(self):
+        guest = self.leased_guest()
+        with (
+            mock.patch("vnuioa_agent.enforce.crowding.CpuCounters", side_effect=OSError),
+            self.assertLogs("vnuioa_agent.enforce.crowding", "DEBUG"),
+        ):
+            self.assertEqual(2, self.starve(guest))
+        self.assertEqual("it was losing 78% of its CPU time", self.record(guest).reason)
 
     def test_a_lease_gives_way_to_a_bound_neighbour_that_waits(self):
         bound = self.boot(0, "bound", 1, vcpus=4, xml=PINNED.format(0))
@@ -357,6 +394,26 @@ class FaultTest(LeaseTestCase):
         with self.released_as_it_is_confined(guest):
             self.cycles(1)
         self.assertEqual(([], "free"), (self.lease(guest), self.record(guest).state))
+
+
+class PeriodTest(LeaseTestCase):
+    def test_a_trials_new_period_forgets_debts_and_cooldowns_but_the_same_one_does_not(self):
+        guest, controller = self.moved_guest(), self.agent.controller
+        period = (now := self.host.clock.epoch_s() + 1, now + 7200)
+        for remembered in (False, True):
+            controller.host.owe(guest.domain.uuid, 1)
+            controller.keep_within(period)
+            self.assertEqual(remembered, guest.domain.uuid in controller.host.repaid_at)
+            self.assertEqual((), self.record(guest).moved_at)
+
+    def test_no_copy_begins_that_would_outlast_its_period(self):
+        guest = self.boot(2, io=TRAFFIC)
+        self.start()
+        now = self.host.clock.epoch_s()
+        for end, mib in ((now + 45, {2: 128}), (now + 600, {0: 128})):
+            self.agent.controller.keep_within((now, end))
+            self.wait(80)
+            self.assertEqual(mib, guest.resident_mib())
 
 
 class RuleTest(unittest.TestCase):

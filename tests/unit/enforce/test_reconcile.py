@@ -69,6 +69,30 @@ class NovaTest(SimulatedTestCase):
         self.assertTrue(parse_domain(ElementTree.tostring(root)).block_job)
 
 
+class AdoptionTest(SimulatedTestCase):
+    def test_a_guest_that_is_found_confined_keeps_that_as_a_lease_without_a_break(self):
+        guest = self.boot(1, vcpus=3)
+        self.confine(guest, "4-7")
+        self.start()
+        record = self.record(guest)
+        self.assertEqual(
+            ((1,), 3, "it was found confined", [1]),
+            (record.lease.nodes, record.lease.threads, record.reason, self.lease(guest)),
+        )
+        self.answer()
+        self.cycles(3)
+        self.assertEqual(([], [1]), (self.document("history")["moves"], self.lease(guest)))
+
+    def test_one_that_has_only_some_of_its_nodes_cpus_is_released(self):
+        guest = self.boot(1)
+        self.confine(guest, "4-5")
+        self.start()
+        self.assertEqual(
+            ([], "the CPUs that it may use have changed"),
+            (self.lease(guest), self.record(guest).reason),
+        )
+
+
 class NumadTest(SimulatedTestCase):
     def test_with_numad_running_it_releases_only_observes_and_says_why(self):
         guest = self.moved_guest(conf="[moves]\ncooldown = 0\n")
