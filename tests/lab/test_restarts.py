@@ -1,6 +1,6 @@
 """Guests that come back: after their host's reboot, and from a suspend to disk."""
 
-from tests.lab.base import ONE_FUNCTION, LabTestCase
+from tests.lab.base import ONE_FUNCTION, RECENT_LOG, LabTestCase
 from tests.lab.guests import Guest
 from tests.lab.host import NIC_NODE, NICS, SLOW_START, cpus_of, wiring
 
@@ -89,7 +89,9 @@ class ResumeTest(LabTestCase):
             self.host.run(f"virsh -q '{define} start {guest.name}'")
             self.wait_for_cycles(2)
             if define:
-                self.assertGreaterEqual(guest.ram_share(NIC_NODE), 0.95)
+                placed = self.moves(guest)[-1]
+                self.assertEqual("boot", placed["trigger"], self.host.run(RECENT_LOG))
+                self.assertGreaterEqual(guest.ram_share(*placed["cpu_nodes"]), 0.95)
         boots = [move["status"] for move in self.moves(guest) if move["trigger"] == "boot"]
         self.assertEqual(["done", "done"], boots)
         self.assertIn("its memory is there already", self.log())
