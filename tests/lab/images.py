@@ -15,7 +15,7 @@ else:
 HERE = Path(__file__).parent
 PROJECT = HERE.parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vnuioa" / "lab"
-SUITE_OF_KERNEL = {"6.1": "bookworm", "6.12": "trixie", "newest": "sid"}
+SUITE_OF_KERNEL = {"6.1": "bookworm", "6.12": "trixie"}
 KERNEL = os.environ.get("VNUIOA_LAB_KERNEL", "6.1")
 
 
