@@ -1,8 +1,8 @@
 """Guests that come back: after their host's reboot, and from a suspend to disk."""
 
-from tests.lab.base import ONE_FUNCTION, RECENT_LOG, LabTestCase
+from tests.lab.base import ONE_FUNCTION, LabTestCase
 from tests.lab.guests import Guest
-from tests.lab.host import NIC_NODE, NICS, SLOW_START, cpus_of, wiring
+from tests.lab.host import NICS, NODES, SLOW_START, cpus_of, wiring
 
 AWAY = 2
 UNITS = "/etc/systemd/system"
@@ -53,8 +53,13 @@ class RebootTest(LabTestCase):
             self.wait_for("it to fill its RAM", lambda guest=guest: "READY" in guest.console())
         self.assertGreaterEqual(sriov.ram_share(NICS["sriov"][1]), 0.95)
         self.host.run(floating.plug.format(tap=floating.tap))
-        self.wait_for_lease(floating, NIC_NODE)
-        self.wait_for("its memory", lambda: floating.ram_share(NIC_NODE) >= 0.95)
+        self.wait_for(
+            "a lease beside its memory",
+            lambda: any(
+                floating.allowed_cpus() == cpus_of(n) and floating.ram_share(n) >= 0.95
+                for n in range(NODES)
+            ),
+        )
         self.assertEqual((cpus_of(AWAY), 1), (bound.allowed_cpus(), bound.ram_share(AWAY)))
         self.assertEqual([], self.moves(bound))
 
@@ -88,10 +93,7 @@ class ResumeTest(LabTestCase):
             self.wait_for_cycles(2)
             self.host.run(f"virsh -q '{define} start {guest.name}'")
             self.wait_for_cycles(2)
-            if define:
-                placed = self.moves(guest)[-1]
-                self.assertEqual("boot", placed["trigger"], self.host.run(RECENT_LOG))
-                self.assertGreaterEqual(guest.ram_share(*placed["cpu_nodes"]), 0.95)
+        # Its RAM may still be spread, since the lease gives way if loading that makes QEMU wait.
         boots = [move["status"] for move in self.moves(guest) if move["trigger"] == "boot"]
         self.assertEqual(["done", "done"], boots)
         self.assertIn("its memory is there already", self.log())

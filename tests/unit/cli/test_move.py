@@ -97,8 +97,10 @@ class MoveTest(MoveTestCase):
         ):
             self.assert_refused(self.move(*arguments), words)
         self.assertEqual(2, self.move("guest", "--to", "x")[0])
+        self.command("release", "batch")
+        self.assert_refused(self.move("batch", "--to", 2), "the operator released it")
         self.command("pause")
-        self.assert_refused(self.move("batch", "--to", 2), "paused")
+        self.assert_refused(self.move("guest", "--to", 1), "paused")
         self.wait(20)
         self.assert_untouched(guest, 2)
 
