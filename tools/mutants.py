@@ -30,6 +30,7 @@ pytest_add_cli_args_test_selection = [
     "tests/unit/policies",
     "tests/unit/cli/test_move.py",
     "tests/unit/cli/test_pause.py",
+    "tests/unit/sampler/test_host_habits.py",
 ]
 pytest_add_cli_args = ["-p", "no:cacheprovider", "--tb=no", "--assert=plain", "-k", "{quick}"]
 use_git_change_detection = false

@@ -4,7 +4,7 @@ import itertools
 from unittest import mock
 
 from tests.unit.simulated import SimulatedTestCase
-from vnuioa_agent.enforce.page_copy import Copy
+from vnuioa_agent.enforce.page_copy import Copy, UnpacedCopy
 from vnuioa_agent.host.protected import Protected
 from vnuioa_agent.model.errors import Refused
 from vnuioa_agent.privsep.guests import GuestControl
@@ -21,10 +21,10 @@ class CopyTest(SimulatedTestCase):
         super().setUp()
         self.guest = self.boot(2, mib=32)
 
-    def copy(self, *nodes):
+    def copy(self, *nodes, kind=Copy):
         root = self.tree.root
         control = GuestControl(root, Protected(root), lambda: self.host)
-        return Copy(root, Protected(root), control, self.guest.domain, nodes)
+        return kind(root, Protected(root), control, self.guest.domain, nodes)
 
     def assert_refused(self, words, call, *args):
         with self.assertRaises(Refused) as caught:
@@ -91,6 +91,27 @@ class CopyTest(SimulatedTestCase):
         for splits in (10, 20, 30):
             self.tree.write("proc/vmstat", f"thp_migration_split {splits}")
             self.assertEqual(8, copy.step(plenty))
+
+    def test_the_loss_of_one_huge_page_is_no_reason_to_give_up(self):
+        copy, stat = self.copy(0), f"sys/fs/cgroup/{self.guest.cgroup}/memory.stat"
+        splits = mock.patch(
+            "vnuioa_agent.enforce.page_copy.read_huge_page_splits",
+            side_effect=itertools.count(0, 9),
+        )
+        with splits:
+            for mib in (32, 30):
+                self.tree.write(stat, f"anon_thp {mib << 20}")
+                self.assertEqual(8, copy.step(plenty))
+            self.tree.write(stat, f"anon_thp {28 << 20}")
+            self.assertRaises(Refused, copy.step, plenty)
+
+    def test_an_unpaced_copy_tries_each_node_once_and_only_if_its_pages_fit(self):
+        self.guest.huge_page_on[:3] = [1, 1, 1]
+        self.tree.write_residence(self.guest)
+        copy = self.copy(0, kind=UnpacedCopy)
+        self.assert_refused("node 0 ran short of free memory", copy.step, lambda node: 25)
+        with mock.patch.object(self.host, "migrate"):  # The kernel moves none of them.
+            self.assertEqual([26, 6, None], [copy.step(plenty) for _ in range(3)])
 
     def test_it_does_not_go_on_with_a_guest_that_was_hard_rebooted(self):
         copy = self.copy(0)
