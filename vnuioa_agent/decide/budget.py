@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from vnuioa_agent.decide.account import Account
-from vnuioa_agent.decide.harm import ALLOWANCE_S, HOST
+from vnuioa_agent.decide.harm import ALLOWANCE_S, HOST, allowance_s
 from vnuioa_agent.model.affinity import ByNode, shares
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.idlist import name_nodes
@@ -81,6 +81,16 @@ def why_unfit(account: Account, record: Record) -> str | None:
         return f"its last has only just given way, since {record.reason}"
     if account.repaid_at.get(record.uuid, 0) > account.now + ALLOWANCE_S:
         return "its waits under leases have used up its allowance"
+    return None
+
+
+def why_too_wide(account: Account, instance: Instance, nodes: Nodes) -> str | None:
+    """Return why no watch could protect a guest on these nodes, as it acts only after a second."""
+    states = [account.sampled.nodes[n] for n in nodes]
+    shared = instance.vcpus - sum(node.cores for node in states)
+    allowed_s = account.tracker.lasting_demand(instance.uuid) * allowance_s(account.options)
+    if states and shared * (1 - states[0].sibling_worth) > allowed_s:
+        return "one second with all its vCPUs on so few cores would cost more than its allowance"
     return None
 
 

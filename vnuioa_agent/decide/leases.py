@@ -5,9 +5,8 @@ from collections.abc import Mapping
 
 from vnuioa_agent.decide import boots, caches
 from vnuioa_agent.decide.account import IDLE_CPUS, Account
-from vnuioa_agent.decide.budget import Budget, gain_of, rank, threads_of, why_unfit
+from vnuioa_agent.decide.budget import Budget, gain_of, rank, threads_of, why_too_wide, why_unfit
 from vnuioa_agent.decide.draft import Draft
-from vnuioa_agent.decide.harm import allowance_s
 from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.plan import Action, Decision, Plan
 from vnuioa_agent.model.record import Lease, Record, State
@@ -100,7 +99,7 @@ def _bid(account: Account, record: Record, decision: Decision) -> tuple[Lease, s
     kept = held and (dataclasses.replace(held, threads=threads, caches=()), record.reason)
     if not account.tracker.readings:  # Nothing is known yet that speaks for a lease, or against.
         return kept or "it has not been measured yet"
-    if (demand := account.tracker.lasting_demand(record.uuid)) < IDLE_CPUS:
+    if account.tracker.lasting_demand(record.uuid) < IDLE_CPUS:
         return "it is idle"
     if not held and (why := why_unfit(account, record)):
         return why
@@ -116,10 +115,8 @@ def _bid(account: Account, record: Record, decision: Decision) -> tuple[Lease, s
     gain, for_its_nic = gain_of(account, instance, home)
     if gain <= 0 and not caches.wants_one(account, instance):
         return "its home is the whole host"
-    nodes = [account.sampled.nodes[n] for n in home]
-    shared = instance.vcpus - sum(node.cores for node in nodes)
-    if nodes and shared * (1 - nodes[0].sibling_worth) > demand * allowance_s(account.options):
-        return "one second with all its vCPUs on so few cores would cost more than its allowance"
+    if why := why_too_wide(account, instance, home):
+        return why
     since = held.since if held and held.nodes == home else account.now
     reason = "stays beside its NIC" if for_its_nic else "stays beside its memory"
     return Lease(home, threads, Trigger.LEASE, since, gain=round(gain, 2)), reason

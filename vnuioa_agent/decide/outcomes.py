@@ -59,7 +59,11 @@ def start_copy(account: Account, record: Record) -> Record:
     assert move is not None
     gain, _ = budget.gain_of(account, instance, move.cpu_nodes)
     lease = Lease(move.cpu_nodes, budget.threads_of(instance), move.trigger, account.now, gain=gain)
-    barred = budget.why_unfit(account, record) or budget.Budget(account).why_no_ram(record, lease)
+    barred = (
+        budget.why_unfit(account, record)
+        or budget.why_too_wide(account, instance, lease.nodes)
+        or budget.Budget(account).why_no_ram(record, lease)
+    )
     allowed = not barred and budget.allows_short_lease(account, record, lease)
     return record.but(state=State.COPYING, lease=lease if allowed else None, reason=move.reason)
 

@@ -69,6 +69,13 @@ class QueueTest(unittest.TestCase):
         for after in self.begin(queued(), large), self.begin(queued().but(gave_way_at=NOW)):
             self.assertEqual((State.COPYING, None), (after.state, after.lease))
 
+    def test_it_has_none_if_one_burst_on_shared_cores_would_cost_more_than_its_allowance(self):
+        # It would lose 0.7 of each of 6 vCPUs, and its allowance is 1.5 s of its demand.
+        threads = {0: {"siblings": 8, "sibling_worth": 0.3}}
+        for demand, leased in ((2.81, True), (2.79, False)):
+            known = account(host(guest(on=1, demand=demand, vcpus=14), nodes=threads))
+            self.assertEqual(leased, bool(outcomes.start_copy(known, queued()).lease))
+
 
 class JudgeTest(unittest.TestCase):
     def judge(self, stray_mib, cause="", interrupted=False, balancing=False):
