@@ -12,7 +12,7 @@ from vnuioa_agent.model.snapshot import Instance
 # The CPU-seconds that any move is taken to cost its guest, and each MiB of its copy.
 _MOVE_CPU_S, _CPU_S_PER_MIB = 12, 1 / 1024
 # Each of a guest's recent moves divides the expected life of its next by this.
-_SHORTER_LIFE = 4
+_SHORTER_LIFE = 8
 # The score is the same for any I/O guest, but one whose work is all traffic gains several times as
 # much beside its NIC as one that is just over the threshold. A CPU serves about so many requests.
 _ALL_IO_WEIGHT, _ALL_IO_PER_CPU_S = 4, 100_000

@@ -90,8 +90,8 @@ class UnmovableTest(unittest.TestCase):
         self.assertEqual("it is in its cooldown after a move, for 1 min more", why)
 
     def test_one_that_has_moved_often_needs_a_larger_gain_but_can_always_relieve_a_node(self):
-        self.assertIsNone(self.why(moved_at=(NOW - 300,) * 2))
-        self.assertIn("it has moved too often", self.why(moved_at=(NOW - 300,) * 3))
+        self.assertIsNone(self.why(moved_at=(NOW - 300, NOW - 12 * 3600)))
+        self.assertIn("it has moved too often", self.why(moved_at=(NOW - 300,) * 2))
         self.assertIsNone(self.why(load=0.9, moved_at=(NOW - 300,) * 16))
 
     def test_a_new_guest_is_passed_over_for_one_that_is_known(self):

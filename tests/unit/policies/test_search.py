@@ -93,4 +93,4 @@ class WorthTest(unittest.TestCase):
 
     def test_a_move_costs_twelve_seconds_and_one_for_each_gib_over_its_expected_life(self):
         costs = [worth.cost(3072, Settings(payback_s=600), moves) for moves in (0, 1, 2)]
-        self.assertEqual(([0.025, 0.1, 0.4], 0), (costs, worth.cost(3072, Settings())))
+        self.assertEqual(([0.025, 0.2, 1.6], 0), (costs, worth.cost(3072, Settings())))
