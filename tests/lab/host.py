@@ -2,8 +2,7 @@
 
 The nodes form a ring, so node 2 is two hops from node 0, where the NIC `uplink` sits. That NIC is
 on the guests' usual bridge, and is cabled to the NIC `peer`, which has a namespace of its own.
-Kernel NUMA balancing is off unless a test or `--balancing` asks for it, so that only the agent
-moves pages.
+Kernel NUMA balancing is on, as on most distributions, unless a test or `--no-balancing` ends it.
 """
 
 import atexit
@@ -36,7 +35,7 @@ STALL_SIGNS = (
 )
 SLOW_START = "/etc/systemd/system/vnuioa-agent.service.d/emulated.conf"
 APPARMOR = bool(os.environ.get("VNUIOA_LAB_APPARMOR"))
-BALANCING = bool(os.environ.get("VNUIOA_LAB_BALANCING"))
+BALANCING = not os.environ.get("VNUIOA_LAB_NO_BALANCING")
 
 # Each NIC's model, its node, and the cable that it is plugged into.
 NICS = {
@@ -178,9 +177,9 @@ class Host:
             with contextlib.suppress(ProcessLookupError):  # Its I/O workers come and go.
                 os.sched_setaffinity(int(thread.name), cores)
 
-    def run(self, script, stdin=b""):
+    def run(self, script, stdin=b"", timeout_s=BOOT_TIMEOUT_S):
         """Run a shell script as root on the host, and return its output."""
-        done = self._ssh(f"sh -ec {shlex.quote(script)}", stdin=stdin)
+        done = self._ssh(f"sh -ec {shlex.quote(script)}", stdin=stdin, timeout_s=timeout_s)
         if done.returncode:
             raise AssertionError(
                 f"{script!r} gave status {done.returncode}: {done.stderr.decode()}"
@@ -195,9 +194,9 @@ class Host:
         """Make a port on this machine's loopback answer on the lab host's loopback too."""
         self._ssh("-O", "forward", "-R", f"127.0.0.1:{port}:127.0.0.1:{port}").check_returncode()
 
-    def _ssh(self, *arguments, stdin=b""):
+    def _ssh(self, *arguments, stdin=b"", timeout_s=BOOT_TIMEOUT_S):
         command = [*ssh_command(self.image / "key", self.port, self.directory), *arguments]
-        return subprocess.run(command, input=stdin, capture_output=True, timeout=BOOT_TIMEOUT_S)
+        return subprocess.run(command, input=stdin, capture_output=True, timeout=timeout_s)
 
     def _qemu_command(self):
         cable = f"addr.type=unix,addr.path={(self.cabled_to or self).directory}/cable"
@@ -260,12 +259,17 @@ def shared_host():
 
 
 @contextlib.contextmanager
-def booted_host(cabled_to=None, nvme_files=None, layout=RING):
-    """Boot a host, and install the package built from this checkout in it."""
+def booted_host(cabled_to=None, nvme_files=None, layout=RING, fresh=False):
+    """Boot a host. Unless it is to stay `fresh`, install the package built from this checkout."""
     with tempfile.TemporaryDirectory(prefix="vnuioa-lab-") as directory:
         host = Host(images.host_image(), Path(directory), cabled_to, nvme_files, layout)
         try:
-            _set_up(host, Path(directory))
+            wheel = images.wheel(Path(directory))
+            _set_up(host, images.guest_kernel(Path(directory)))
+            if fresh:
+                host.run("rm -r /opt/vnuioa")
+            else:
+                _install(host, wheel)
             yield host
         finally:
             host.stop()
@@ -281,22 +285,25 @@ def wiring(host):
     return "".join(rename.format(mac, nic) for nic, mac in macs.items()) + NETWORK
 
 
-def _set_up(host, directory):
-    wheel, kernel = images.wheel(directory), images.guest_kernel(directory)
-    host.wait_until_up()
-    host.put("/opt/guest.elf", kernel.read_bytes())
-    host.put(f"/tmp/{wheel.name}", wheel.read_bytes())
+def _install(host, wheel):
     unit = images.PROJECT / "etc" / "vnuioa-agent.service"
     host.put(f"/etc/systemd/system/{unit.name}", unit.read_text())
+    host.put(f"/tmp/{wheel.name}", wheel.read_bytes())
+    host.run(f"/opt/vnuioa/bin/pip install --quiet --no-index --no-deps /tmp/{wheel.name}")
+    host.run("useradd --system vnuioa; systemctl daemon-reload")
+
+
+def _set_up(host, guest_kernel):
+    host.wait_until_up()
+    host.put("/opt/guest.elf", guest_kernel.read_bytes())
     host.put(SLOW_START, "[Unit]\nJobRunningTimeoutSec=10min\n[Service]\nTimeoutStartSec=10min\n")
     host.put("/opt/kernel_view.py", (images.HERE / "kernel_view.py").read_text())
-    host.run(wiring(host))
-    host.run(f"/opt/vnuioa/bin/pip install --quiet --no-index --no-deps /tmp/{wheel.name}")
-    host.run(f"useradd --system vnuioa; sysctl -q kernel.numa_balancing={BALANCING:d}")
+    host.put("/etc/sysctl.d/50-lab.conf", f"kernel.numa_balancing = {BALANCING:d}\n")
+    host.run(f"{wiring(host)} sysctl -q --load /etc/sysctl.d/50-lab.conf")
     if APPARMOR:
         host.run(
             "sed -i '/^security_driver/s/none/apparmor/' /etc/libvirt/qemu.conf;"
             "systemctl restart libvirtd; virsh capabilities | grep -q '<model>apparmor'"
         )
-    host.run("systemctl daemon-reload; virsh version")
+    host.run("virsh version")
     print(f"The lab host runs Linux {host.run('uname -r').strip()}", file=sys.stderr)

@@ -15,8 +15,7 @@ else:
 HERE = Path(__file__).parent
 PROJECT = HERE.parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vnuioa" / "lab"
-SUITE_OF_KERNEL = {"6.1": "bookworm", "6.12": "trixie"}
-KERNEL = os.environ.get("VNUIOA_LAB_KERNEL", "6.1")
+SUITE_OF_KERNEL = {"6.1": "bookworm", "6.12": "trixie", "newest": "trixie-backports"}
 
 
 def run(*command):
@@ -32,7 +31,7 @@ def requirements():
 
 def host_image():
     """Return the directory that holds the host's image, building it if its inputs changed."""
-    suite = SUITE_OF_KERNEL[KERNEL]
+    suite = SUITE_OF_KERNEL[os.environ.get("VNUIOA_LAB_KERNEL", "6.1")]
     digest = hashlib.sha256(repr([suite, *requirements()]).encode())
     for path in sorted((HERE / "image").rglob("*")):
         if path.is_file():

@@ -6,6 +6,7 @@ set -euo pipefail
 
 out=$1
 kernel_suite=$2
+base_suite=${kernel_suite%-backports}
 overlay=$(dirname "$(realpath "$0")")/overlay
 root=$out/root
 trap 'rm -rf --one-file-system "$root" "$out/kernel"' EXIT
@@ -37,13 +38,17 @@ in_root() { env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin "$(command -v chroot)" "$r
 
 # A newer kernel's package would need a newer system around it, so only its files are taken.
 mmdebstrap --mode=root --variant=extract --include=linux-image-amd64 \
-    "$kernel_suite" "$out/kernel" ${VNUIOA_LAB_MIRROR:+"$VNUIOA_LAB_MIRROR"}
+    --setup-hook="sed -i '1{p;s/ $base_suite / $kernel_suite /}' \"\$1/etc/apt/sources.list\"" \
+    --aptopt="APT::Default-Release \"$kernel_suite\"" \
+    "$base_suite" "$out/kernel" ${VNUIOA_LAB_MIRROR:+"$VNUIOA_LAB_MIRROR"}
 modules=$(find "$out/kernel" -path '*/lib/modules/*' -name '*-amd64' -prune -print -quit)
 release=${modules##*/}
 mkdir -p "$root/usr/lib/modules"
+# Older packages have these two in /boot, and newer ones beside the modules.
+find "$out/kernel" -type f -name 'vmlinuz*' -exec cp {} "$out/vmlinuz" ';' -quit
+find "$out/kernel" -type f '(' -path '*/boot/config-*' -o -path "$modules/config" ')' \
+    -exec cp {} "$root/boot/config-$release" ';' -quit
 mv "$modules" "$root/usr/lib/modules"
-cp "$out"/kernel/boot/config-* "$root/boot"
-cp "$out"/kernel/boot/vmlinuz-* "$out/vmlinuz"
 in_root depmod "$release"
 in_root update-initramfs -c -k "$release"
 
