@@ -100,5 +100,5 @@ class GatheringTest(SimulatedTestCase):
         for _ in range(360):
             self.scatter()
             self.cycles(1)
-        self.assertEqual(2, len(self.results))
+        self.assertEqual(1, len(self.results))
         self.assertIn("moved too often", self.agent.plan.decisions[0].reason)

@@ -6,7 +6,7 @@ MOVED, UNDONE = ("plan", "move", "done"), ("undo", "move", "done")
 
 
 class UndoTest(SimulatedTestCase):
-    def test_a_move_after_which_the_guest_waits_is_undone_and_tried_only_once_more(self):
+    def test_a_move_after_which_the_guest_waits_is_undone_and_not_tried_again_for_an_hour(self):
         guest = self.moved_guest()
         guest.other_wait = 0.07
         self.cycles(3)
@@ -16,7 +16,7 @@ class UndoTest(SimulatedTestCase):
         for _ in range(360):
             guest.other_wait = 0.07 * (0 in guest.resident_mib())
             self.cycles(1)
-        self.assertEqual([MOVED, UNDONE] * 2, self.moves())
+        self.assertEqual([MOVED, UNDONE], self.moves())
 
     def test_pages_go_back_even_if_a_few_lay_on_the_new_node_before(self):
         self.check_undo_with_a_few_pages_on(0)

@@ -1,5 +1,6 @@
 """Why each guest moves or stays, in words that an operator can act on."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from vnuioa_agent.model import fit
@@ -90,7 +91,8 @@ class Reasons:
         room, settings = self._draft.room, self._settings
         better = f"better on {name_nodes(wanted.cpu_nodes)}"
         if not rules.pays(guest, wanted, settings):
-            why = "has moved too often" if guest.recent_moves >= 1 else "is too idle"
+            would_pay = rules.pays(dataclasses.replace(guest, recent_moves=0), wanted, settings)
+            why = "has moved too often" if would_pay else "is too idle"
             return f"{better}, but it {why} for a move to pay"
         if (node := room.short_of_cpu(wanted)) is not None:
             load = room.load[node] + wanted.added_load[node]
