@@ -63,7 +63,7 @@ class Account:
 
     def knows(self, uuid: str) -> bool:
         """Return whether a guest has been measured for long enough to go by its figures."""
-        return self.is_settled and uuid in self.tracker.readings[0].instances
+        return self.is_settled and uuid in self.tracker.seen_before
 
     @functools.cached_property
     def homes(self) -> Mapping[str, Nodes]:

@@ -5,7 +5,7 @@ import functools
 import math
 import statistics
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from vnuioa_agent.decide.options import Options
 from vnuioa_agent.model import fit
@@ -78,7 +78,8 @@ class Reading:
 class Tracker:
     """The last minute of samples. It is immutable, so any thread may read it.
 
-    The first sample has no rates, so it is only `latest`, and not one of the `readings`.
+    The first sample has no rates, so it is only `latest`, and not one of the `readings`. Nor has
+    a guest's first, so only those that were `seen_before` the readings have rates in all of them.
     `slow_usage` is the mean over a longer time, and `bursts` has the CPUs that each guest wanted in
     each of the last seconds. `free_waits` has the share of its time that each waits with no lease.
     """
@@ -89,12 +90,15 @@ class Tracker:
     bursts: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)
     io_intensive: frozenset[str] = frozenset()
     free_waits: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    seen_before: Collection[str] = ()
 
     def add(
         self, reading: Reading, options: Options, bursts: Mapping[str, Sequence[float]]
     ) -> Self:
         """Return the tracker with one more sample."""
         added = type(self)(reading, (*self.readings, reading)[-options.samples :])
+        dropped = self.readings[: len(self.readings) + 1 - len(added.readings)]
+        before = dropped[-1:] if self.readings else (self.latest,)
         kept = math.exp((self.latest.time - reading.time) / (_MEMORY * options.smoothing_s))
         # A mean of fewer samples than that is not worth remembering.
         lasting, known = kept * (len(self.readings) == options.samples), added.readings[0].instances
@@ -110,6 +114,7 @@ class Tracker:
                 {n: _blend(slow.other.get(n, c), c, lasting) for n, c in quick.other.items()},
             ),
             bursts=bursts,
+            seen_before=frozenset(before[0].instances) if before else self.seen_before,
             free_waits={
                 uuid: kept * self.free_waits.get(uuid, 0)
                 if i.confined_to

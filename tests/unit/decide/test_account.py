@@ -65,11 +65,14 @@ class GuestsTest(unittest.TestCase):
         self.assertFalse(account(host(), host()).is_settled)
         self.assertTrue(account(host(), host(), host()).is_settled)
 
-    def test_a_guest_is_known_once_it_is_in_a_full_set_of_samples(self):
+    def test_a_guest_is_known_once_it_has_rates_in_a_full_set_of_samples(self):
         without, there = host(), host(guest())
         self.assertTrue(account(there, there, there).knows("guest"))
         self.assertFalse(account(there, there).knows("guest"))
         self.assertFalse(account(without, there, there).knows("guest"))
+        # Its first sample has no rates, and a job that runs each minute could hide in that gap.
+        self.assertFalse(account(without, there, there, there).knows("guest"))
+        self.assertTrue(account(without, there, there, there, there).knows("guest"))
 
 
 class LoadTest(unittest.TestCase):

@@ -96,7 +96,7 @@ class EveryStepTest(KillableTestCase):
         far = self.boot(2, "far", 2, TRAFFIC, mib=16)
         self.cycles(1)
         self.boot(None, "booted", 1, TRAFFIC, mib=4, specs=IO_FLAVOR)
-        self.cycles(4)
+        self.cycles(7)
         far.other_wait = 0.5
         self.wait(3)
 
