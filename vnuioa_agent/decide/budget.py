@@ -11,6 +11,7 @@ from vnuioa_agent.decide.harm import ALLOWANCE_S, HOST, allowance_s
 from vnuioa_agent.model.affinity import ByNode, shares
 from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.idlist import name_nodes
+from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.record import Lease, Record, State
 from vnuioa_agent.model.room import EPSILON
 from vnuioa_agent.model.snapshot import Instance, NodeState
@@ -19,6 +20,10 @@ from vnuioa_agent.policies import worth
 # The standard deviations of their count of runnable threads for which leases are left CPUs.
 _BRIEF_SPREADS = 1.5
 _ROUNDING = 1e-4
+# Measured worth wavers by this share. Guests that are alike would otherwise take turns at a lease.
+_NOISE = 0.1
+# A boot or a copy decides where memory lies long after it. Its lease outranks a quiet guest's.
+_SHORT_WEIGHT = 2
 
 
 class _Need(NamedTuple):
@@ -61,8 +66,11 @@ def rank(account: Account, uuid: str, lease: Lease) -> tuple[bool, float]:
 
     Leases are granted from the highest rank down, and give way from the lowest up.
     """
+    record = account.records.get(uuid)
+    is_short = lease.trigger is Trigger.BOOT or bool(record and record.move)
+    least = is_short * _SHORT_WEIGHT * lease.gain
     if not (instance := account.instances.get(uuid)):
-        return lease.until is None, lease.gain
+        return lease.is_for_pinning, least
     for_its_nic = (
         uuid in account.tracker.io_intensive and gain_of(account, instance, lease.nodes)[1]
     )
@@ -72,7 +80,8 @@ def rank(account: Account, uuid: str, lease: Lease) -> tuple[bool, float]:
     )
     value = worth.benefit(instance, lease.gain, for_its_nic) + relief
     peak = max(account.tracker.seconds[uuid]) if account.knows(uuid) else lease.threads
-    return instance.required, value / max(peak, EPSILON)
+    value *= 1 + _NOISE * bool(record and record.state is State.LEASED)
+    return instance.required or lease.is_for_pinning, max(least, value / max(peak, EPSILON))
 
 
 def why_unfit(account: Account, record: Record) -> str | None:
@@ -207,15 +216,26 @@ class Budget:
         return shares({first: known[first].cores for first in caches if first in known})
 
 
+def lease_for_copy(account: Account, record: Record) -> Lease | None:
+    """Return the lease that a queued move bids for, unless its guest may have none."""
+    move, instance = record.move, account.instances[record.uuid]
+    assert move is not None
+    gain, _ = gain_of(account, instance, move.cpu_nodes)
+    barred = why_unfit(account, record) or why_too_wide(account, instance, move.cpu_nodes)
+    lease = Lease(move.cpu_nodes, threads_of(instance), move.trigger, account.now, gain=gain)
+    return None if barred else lease
+
+
 def allows_short_lease(account: Account, record: Record, lease: Lease) -> bool:
-    """Return whether a boot or a copy may have a lease. The next allotment makes room for it.
+    """Return whether a boot or a copy fits beside the leases that would not make way for it.
 
     One that is alone on its nodes may exceed the budget, so that a wide guest can still move.
     """
-    short = [
+    own = rank(account, record.uuid, lease)
+    ahead = [
         other
         for other in account.records.values()
-        if other.lease and other.state is not State.LEASED and other.uuid != record.uuid
-        if set(other.lease.nodes) & set(lease.nodes)
+        if other.lease and other.uuid != record.uuid and set(other.lease.nodes) & set(lease.nodes)
+        if other.state is not State.LEASED or rank(account, other.uuid, other.lease) > own
     ]
-    return not (short and Budget(account, short).why_no_cores(record.but(lease=lease), lease))
+    return not (ahead and Budget(account, ahead).why_no_cores(record.but(lease=lease), lease))

@@ -3,16 +3,21 @@
 import dataclasses
 from collections.abc import Mapping
 
-from vnuioa_agent.decide import boots, caches
+from vnuioa_agent.decide import boots, caches, outcomes
 from vnuioa_agent.decide.account import IDLE_CPUS, Account
-from vnuioa_agent.decide.budget import Budget, gain_of, rank, threads_of, why_too_wide, why_unfit
+from vnuioa_agent.decide.budget import (
+    Budget,
+    gain_of,
+    lease_for_copy,
+    rank,
+    threads_of,
+    why_too_wide,
+    why_unfit,
+)
 from vnuioa_agent.decide.draft import Draft
 from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.plan import Action, Decision, Plan
 from vnuioa_agent.model.record import Lease, Record, State
-
-# Measured worth wavers by this share. Guests that are alike would otherwise take turns at a lease.
-_NOISE = 0.1
 
 
 @dataclasses.dataclass
@@ -63,32 +68,42 @@ def allot(draft: Draft, plan: Plan) -> Allotment:
                 continue
         if record.lease:
             draft.change(record.released(allotment.refused.get(uuid) or draft.held[uuid]))
+    for uuid in allotment.refused.keys() - bidders.keys():
+        if (record := account.records[uuid]).state in (State.BOOTING, State.COPYING):
+            after = outcomes.after_giving_way(record, account.now)
+            draft.change(after.released(allotment.refused[uuid]))
     return allotment
 
 
 def _share_nodes(account: Account, bidders: Mapping[str, Decision], allotment: Allotment) -> Budget:
-    """A boot or a copy keeps its lease, but takes no cores from a guest that is worth more."""
-    bids = [(r, r.lease, "") for u, r in account.records.items() if r.lease and u not in bidders]
+    """Boots and copies bid too. The best lease on a node may exceed its budget, if it is theirs."""
+    bids = []
+    for uuid, record in account.records.items():
+        queued = record.state is State.QUEUED and uuid in account.instances
+        lease = lease_for_copy(account, record) if queued else record.lease
+        if lease and uuid not in bidders:
+            bids.append((record, lease, ""))
     for uuid, decision in bidders.items():
         record = account.record(decision.instance)
         if isinstance(bid := _bid(account, record, decision), str):
             allotment.refused[uuid] = bid
         else:
             bids.append((record, *bid))
-
-    def place(bid: tuple[Record, Lease, str]) -> tuple[bool, float]:
-        required, worth = rank(account, bid[0].uuid, bid[1])
-        return required, worth * (1 + _NOISE * (bid[0].state is State.LEASED))
-
-    bids.sort(key=place, reverse=True)
-    budget = Budget(account)
+    bids.sort(key=lambda bid: rank(account, bid[0].uuid, bid[1]), reverse=True)
+    budget, leased_nodes = Budget(account), set[int]()
     for record, lease, reason in bids:
         if record.uuid in bidders:
-            if why := budget.why_no_cores(record, lease) or budget.why_no_ram(record, lease):
-                allotment.refused[record.uuid] = why
-                continue
+            why = budget.why_no_cores(record, lease) or budget.why_no_ram(record, lease)
+        else:
+            exempt = lease.is_for_pinning or leased_nodes.isdisjoint(lease.nodes)
+            why = None if exempt else budget.why_no_cores(record, lease)
+        if why:
+            allotment.refused[record.uuid] = why
+            continue
+        if record.uuid in bidders:
             allotment.granted[record.uuid] = lease, reason
         budget.take(record, lease)
+        leased_nodes.update(lease.nodes)
     return budget
 
 

@@ -7,7 +7,7 @@ from vnuioa_agent.decide import budget
 from vnuioa_agent.decide.account import Account
 from vnuioa_agent.decide.options import Options
 from vnuioa_agent.model.move import MoveResult, Status, Trigger
-from vnuioa_agent.model.record import HomeClaim, Lease, Move, Record, State
+from vnuioa_agent.model.record import HomeClaim, Move, Record, State
 
 # A copy is done when at most this share of the guest stayed behind, as shared pages do.
 _DONE_WITHIN = 0.05
@@ -55,17 +55,14 @@ def judge(
 
 def start_copy(account: Account, record: Record) -> Record:
     """Return a queued guest's record as its copy begins. If it may have no lease, it has none."""
-    move, instance = record.move, account.instances[record.uuid]
-    assert move is not None
-    gain, _ = budget.gain_of(account, instance, move.cpu_nodes)
-    lease = Lease(move.cpu_nodes, budget.threads_of(instance), move.trigger, account.now, gain=gain)
-    barred = (
-        budget.why_unfit(account, record)
-        or budget.why_too_wide(account, instance, lease.nodes)
-        or budget.Budget(account).why_no_ram(record, lease)
-    )
-    allowed = not barred and budget.allows_short_lease(account, record, lease)
-    return record.but(state=State.COPYING, lease=lease if allowed else None, reason=move.reason)
+    assert record.move is not None
+    lease = budget.lease_for_copy(account, record)
+    if lease and (
+        budget.Budget(account).why_no_ram(record, lease)
+        or not budget.allows_short_lease(account, record, lease)
+    ):
+        lease = None
+    return record.but(state=State.COPYING, lease=lease, reason=record.move.reason)
 
 
 def after_move(account: Account, record: Record, result: MoveResult) -> Record:

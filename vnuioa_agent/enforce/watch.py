@@ -99,11 +99,9 @@ class LeaseWatch:
         else:
             short_cpus = 0
         for record, lease, watched in read:
-            # While QEMU pins a guest's RAM, a release would scatter that RAM for good.
-            pinning = record.state is State.BOOTING and lease.until is None
             if min(watched.loss, watched.earlier_loss) >= starved:
                 reason = f"it was losing {watched.loss:.0%} of its CPU time"
-            elif pinning:
+            elif lease.is_for_pinning:
                 continue
             elif short_cpus > 0 and (record is not read[-1][0] or bound_lost > 0):
                 reason = "its CPUs were full, and others there came first"
@@ -137,8 +135,7 @@ class LeaseWatch:
             LOG.debug("Watching %s raised", uuid, exc_info=True)
             self._drop(record, f"it cannot be watched: {one_line(error)}", Trigger.UPKEEP)
             return None
-        pinning = record.state is State.BOOTING and record.lease and record.lease.until is None
-        other_s = 0 if pinning else times.worst_other_s
+        other_s = 0 if record.lease and record.lease.is_for_pinning else times.worst_other_s
         worst_s = max(times.worst_vcpu_s, other_s)
         self.waited_s[uuid] = self.waited_s.get(uuid, 0) + worst_s
         # The seconds in which it was not read were calm, so the waiting was in the last one.

@@ -53,6 +53,11 @@ class Lease:
     gain: float = 0.0
     caches: tuple[int, ...] = ()
 
+    @property
+    def is_for_pinning(self) -> bool:
+        """Whether QEMU pins its guest's RAM under it, which a release would scatter for good."""
+        return self.trigger is Trigger.BOOT and self.until is None
+
     def covers_the_same(self, other: "Lease | None") -> bool:
         """Return whether another lease is for the same CPUs."""
         return other is not None and (self.nodes, self.caches) == (other.nodes, other.caches)

@@ -85,15 +85,18 @@ class BudgetTest(unittest.TestCase):
             )
             self.assertEqual(fits, not budget.why_no_ram(record("b"), holder().lease))
 
-    def test_short_leases_share_the_cores_unless_one_is_alone_and_ignore_those_at_home(self):
+    def test_short_leases_share_the_cores_unless_one_is_alone_and_count_only_dearer_ones(self):
         for other, threads, allowed in (
             (holder("other", state=State.BOOTING), 12, True),
             (holder("other", state=State.BOOTING), 13, False),
             (holder("other", nodes=(1,), state=State.COPYING), 20, True),
-            (holder("other"), 20, True),
+            (holder("quiet", gain=0.25), 20, True),
+            (holder("heavy", gain=0.25), 20, False),
         ):
-            known, lease = account(two_nodes(), records=[other]), holder(threads=threads).lease
-            self.assertEqual(allowed, allows_short_lease(known, record(), lease), (other, threads))
+            snapshot = two_nodes(guest("quiet"), guest("heavy", io_per_s=200_000))
+            lease = Lease((0,), threads, Trigger.BOOT, NOW, NOW + 60, gain=0.25)
+            found = allows_short_lease(account(snapshot, records=[other]), record(), lease)
+            self.assertEqual(allowed, found, (other, threads))
 
 
 class WorthTest(unittest.TestCase):

@@ -10,7 +10,7 @@ from vnuioa_agent.decide.draft import Draft
 from vnuioa_agent.decide.tracker import Reading, Tracker
 from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.plan import Action, Decision, Plan, project
-from vnuioa_agent.model.record import Lease, State
+from vnuioa_agent.model.record import Lease, Move, State
 from vnuioa_agent.model.snapshot import Kind
 from vnuioa_agent.policies import POLICIES
 
@@ -141,7 +141,46 @@ class ShortBudgetTest(unittest.TestCase):
             guests = guest(demand=3, io_per_s=100_000), guest("other", demand=3, io_per_s=io_per_s)
             self.assertEqual([expected], self.winner(*guests, records=[holder()]))
 
-    def test_a_boot_takes_the_cores_of_a_guest_that_is_worth_less_and_of_no_other(self):
-        for gain, expected in ((1, []), (0.1, ["guest"])):
-            boot = holder("boot", State.BOOTING, gain=gain, until=NOW + 60)
-            self.assertEqual(expected, self.winner(guest(demand=3), records=[boot]))
+    def contest(self, short, **rival):
+        """A holder and a boot or a copy on node 0, which has the cores for only one of them."""
+        guests = guest(demand=3, **rival), guest("short", on=1, demand=3)
+        records = allot(pair(*guests, nodes={0: {"cpus": 4}}), records=[holder(), short]).records
+        return records["guest"], records["short"]
+
+    def test_a_boot_or_a_copy_takes_a_quiet_guests_cores_and_gives_way_to_heavy_traffic(self):
+        move = Move((0,), (0,), Trigger.PLAN, "it pays", NOW)
+        booting = Lease((0,), 4, Trigger.BOOT, NOW, NOW + 60, gain=0.25)
+        for short, state in (
+            (record("short", state=State.BOOTING, lease=booting), State.FREE),
+            (holder("short", State.COPYING, gain=0.25).but(move=move), State.QUEUED),
+        ):
+            quiet, kept = self.contest(short)
+            self.assertEqual((None, NO_CORES, short), (quiet.lease, quiet.reason, kept))
+            heavy, dropped = self.contest(short, io_per_s=300_000)
+            self.assertIsNotNone(heavy.lease)
+            expected = short.but(state=state, lease=None, reason=NO_CORES, gave_way_at=NOW)
+            self.assertEqual(expected, dropped)
+
+    def test_room_is_made_for_a_copy_before_it_begins(self):
+        queued = record("short", state=State.QUEUED, move=Move((0,), (0,), Trigger.PLAN, "", NOW))
+        for short, rival, keeps in (
+            (queued, {}, False),
+            (queued, {"io_per_s": 300_000}, True),
+            (queued.but(gave_way_at=NOW), {}, True),
+        ):
+            other, after = self.contest(short, **rival)
+            self.assertEqual((keeps, short), (bool(other.lease), after))
+
+    def test_a_boot_that_pins_its_ram_gives_way_to_nobody(self):
+        pinning = record("short", state=State.BOOTING, lease=Lease((0,), 4, Trigger.BOOT, NOW))
+        heavy, kept = self.contest(pinning, io_per_s=300_000)
+        self.assertEqual((None, pinning), (heavy.lease, kept))
+
+    def test_the_best_short_lease_on_a_node_may_exceed_its_budget_and_no_second_one(self):
+        boots = [
+            record(
+                name, state=State.BOOTING, lease=Lease((0,), 20, Trigger.BOOT, NOW, NOW + 9, gain)
+            )
+            for name, gain in (("worse", 0.1), ("better", 0.2))
+        ]
+        self.assertEqual(["worse"], list(allot(pair(), records=boots).changes))
