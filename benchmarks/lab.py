@@ -1,124 +1,104 @@
-"""Two busy guests on the emulated four-node host, under each way to tune it, scene by scene.
+"""The kernel alone, numad and the agent, on the same scenes on the emulated four-node host.
 
-This takes about 45 minutes, and reads every figure from the kernel. Neither the kernel nor numad
-knows where the NIC is, so their scores can differ by 0.3 between runs.
+Kernel balancing is on, and the agent's options are at their defaults, but for the latency probe,
+which would find the lab's nodes equally fast. Each run has new guests of one vCPU, which are
+paused until their contender has started. Shares of run time are those of the run's second half.
+Every figure is read from the kernel. All six runs take about half an hour.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import json
+import os
 import shlex
-import time
-from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.lab_figures import Figures, Reading, copied_mib, figures
-from tests.lab import images
-from tests.lab.base import CONFIGURATION
-from tests.lab.guests import ALL_CPUS, Guest, cpu_list
-from tests.lab.host import NIC_NODE, booted_host, cpus_of
+from tests.lab.guests import ALL_CPUS, Guest
+from tests.lab.host import NIC_NODE, booted_host
+from tests.lab.scene import Scene
 from vnuioa_agent.cli.output.tables import table
 
+AWAY = 2
 # numad ignores a process of under 300 MiB.
-RAM_MIB = 384
-# The last node is kept for the host itself, the sender of the traffic and the watcher.
-GUEST_NODES, HOST_NODE = (0, 1, 2), 3
-SHARED = {cpu for node in GUEST_NODES for cpu in cpus_of(node)}
-HOMES = (2, NIC_NODE)
-# Which of the guests have traffic. Each scene starts where the one before it ends.
-SCENES = {"steady mix": (True, False), "overload": (True, True), "change of phase": (False, True)}
-# A scene stands for hours, and is far shorter than the agent's default pauses.
-_HURRIED = "[moves]\ncooldown = 1\ntrial = 15\n[DEFAULT]\npolicy = {}\n"
-_AGENT = ("systemctl start vnuioa-agent", "systemctl stop vnuioa-agent")
-# What starts and what stops each contender.
-CONTENDERS = {
-    "stock": ("true", "true"),
-    "balancing": ("sysctl kernel.numa_balancing=1", "sysctl kernel.numa_balancing=0"),
-    "static": ("true", "true"),
-    "paper": _AGENT,
-    "affinity": _AGENT,
-    # It is last, as it leaves the kernel's huge page settings changed.
-    "numad": (f"numad -R {cpu_list(cpus_of(HOST_NODE))} >&- 2>&-", "numad -i 0"),
+LARGE_MIB, SMALL_MIB = 352, 128
+# Each guest's node, work and RAM. In the second scene, the first guest has traffic.
+SCENES = {
+    "overloaded node": [(AWAY, "spin", LARGE_MIB)] * 2,
+    "far from its NIC": [(AWAY, "spin", LARGE_MIB)] + [(NIC_NODE, "burst", SMALL_MIB)] * 3,
 }
+UNITS = {"kernel": None, "numad": "numad", "agent": "vnuioa-agent"}
+_CONFIGURATION = "[DEFAULT]\nmode = enforce\n[hardware]\nprobe = false\n"
+# numad makes the kernel scan for huge pages more often, and leaves it so.
+_SCAN_PAUSE = "/sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs"
 
 
-def _binding(guest: Any, node: int, lasting: bool) -> str:
-    """Return the script that puts a guest's threads and pages on a node."""
-    view = guest.view()
-    cpuset = shlex.quote(f"{view['cgroup']}/cpuset.cpus")
-    script = f"echo {cpu_list(cpus_of(node))} > {cpuset}; migratepages {view['pid']} all {node};"
-    return script if lasting else f"{script} echo {ALL_CPUS} > {cpuset};"
+@dataclasses.dataclass(frozen=True)
+class Figures:
+    """`settled_s` is when 90% of the copying was done. `waiting` is a share of run time."""
+
+    settled_s: int
+    beside_memory: float
+    beside_nic: float | None
+    waiting: float
+    copied_mib: float
 
 
-def _until_still(host: Any, still_s: float) -> list[Reading]:
-    """Return all readings, once no page has moved for `still_s`, or after four times as long."""
-    end = time.monotonic() + 4 * still_s
-    time.sleep(still_s)
-    while True:
-        readings = list(map(json.loads, host.run("cat /run/readings").split("\n")[:-1]))
-        recent = [r for r in readings if r["at_s"] >= readings[-1]["at_s"] - still_s]
-        if copied_mib(recent) < 1 or time.monotonic() > end:
-            return readings
-        time.sleep(8)
-
-
-def play(host: Any, guests: list[Any], name: str, still_s: float) -> Iterator[Figures]:
-    """Put the guests back where they began, and run the scenes under one contender."""
-    host.run(
-        "".join(_binding(g, home, lasting=False) for g, home in zip(guests, HOMES, strict=True))
+def play(host: Any, scene: str, unit: str | None, seconds: int) -> Figures:
+    """Run one scene under one contender."""
+    has_traffic = scene == "far from its NIC"
+    with contextlib.ExitStack() as stack:
+        guests = []
+        for node, work, ram_mib in SCENES[scene]:
+            guests.append(Guest(host, "floating", node, work, True, ram_mib=ram_mib, vcpus=1))
+            stack.callback(guests[-1].remove)
+            guests[-1].start()
+            cpuset = shlex.quote(f"{guests[-1].view()['cgroup']}/cpuset.cpus")
+            host.run(f"virsh -q suspend {guests[-1].name}; echo {ALL_CPUS} > {cpuset}")
+        if unit:
+            as_it_was = f"echo {host.run(f'cat {_SCAN_PAUSE}').strip()} > {_SCAN_PAUSE}"
+            stack.callback(host.run, f"systemctl stop {unit}; {as_it_was}")
+            host.run(f"rm -rf /var/lib/vnuioa/*; systemctl start {unit}")
+        host.run(f"virsh -q '{'; '.join(f'resume {guest.name}' for guest in guests)}'")
+        if has_traffic:
+            guests[0].start_traffic()
+        whole = Scene.watch(host, guests, seconds)
+        if unit:
+            host.run(f"systemctl is-active {unit}")
+    late = whole.second_half()
+    return Figures(
+        whole.settled_s(),
+        late.run_time_beside_memory(guests),
+        late.run_time_on(NIC_NODE, guests[0]) if has_traffic else None,
+        whole.waiting(guests),
+        whole.copied_mib(),
     )
-    start, stop = CONTENDERS[name]
-    if name == "static":
-        start = "".join(_binding(guest, NIC_NODE, lasting=True) for guest in guests)
-    host.put(
-        "/etc/vnuioa/vnuioa.conf", CONFIGURATION.format(mode="enforce") + _HURRIED.format(name)
-    )
-    host.run(
-        "rm -rf /var/lib/vnuioa /run/readings;"
-        "systemd-run -q --collect --unit=watcher -p StandardOutput=file:/run/readings "
-        f"python3 -S /opt/watcher.py {RAM_MIB} {' '.join(guest.name for guest in guests)};"
-        "timeout 300 sh -c 'until test -s /run/readings; do sleep 1; done'"
-    )
-    seen, had = 0, (False,) * len(guests)
-    for number, has_traffic in enumerate(SCENES.values()):
-        for guest, before, now in zip(guests, had, has_traffic, strict=True):
-            if now != before:
-                (guest.start_traffic if now else guest.stop_traffic)()
-        if number == 0:
-            host.run(start)
-        readings = _until_still(host, still_s)
-        yield figures(readings[seen:], has_traffic, GUEST_NODES)
-        seen, had = len(readings) - 1, has_traffic
-    for guest in guests:
-        guest.stop_traffic()
-    host.run(f"systemctl stop watcher; {stop}")
+
+
+def _row(name: str, found: Figures) -> list[str]:
+    values = zip(dataclasses.astuple(found), ("d", ".0%", ".0%", ".1%", ".0f"), strict=True)
+    return [name, *("-" if value is None else format(value, form) for value, form in values)]
 
 
 def main() -> None:
     """Print the figures."""
     parser = argparse.ArgumentParser(prog="tools/bench lab", description=__doc__)
-    parser.add_argument("--only", action="append", choices=CONTENDERS, help="may be repeated")
-    parser.add_argument("--seconds", type=float, default=45, help="the calm that ends a scene")
+    parser.add_argument("--only", action="append", choices=UNITS, help="may be repeated")
+    parser.add_argument("--seconds", type=int, default=180, help="the length of each run")
     parser.add_argument("--json", action="store_true", help="end with one JSON object")
     args = parser.parse_args()
+    os.environ.setdefault("VNUIOA_LAB_KERNEL", "newest")
     results: dict[str, dict[str, Figures]] = {scene: {} for scene in SCENES}
     with booted_host() as host:
-        host.put("/opt/watcher.py", (images.HERE / "watcher.py").read_text())
-        host.put("/etc/nova/nova.conf", f"[compute]\ncpu_shared_set = {cpu_list(SHARED)}\n")
-        host.run("sysctl kernel.numa_balancing=0")
-        guests = [Guest(host, "floating", n, "spin", ram_mib=RAM_MIB, shared=SHARED) for n in HOMES]
-        for guest in guests:
-            guest.start()
-        for name in args.only or CONTENDERS:
-            for scene, found in zip(SCENES, play(host, guests, name, args.seconds), strict=True):
-                results[scene][name] = found
-                print(f"{name}, {scene}: score {found.score:.2f}, peak {found.peak_load:.0%}")
-    heads = ("Score", "A_m", "A_n", "A_b", "Peak load", "Settled, s", "Moves", "MiB")
-    forms = (".2f", ".2f", ".2f", ".2f", ".0%", ".0f", "d", ".0f")
+        host.put("/etc/vnuioa/vnuioa.conf", _CONFIGURATION)
+        for scene, each in results.items():
+            for name in args.only or UNITS:
+                each[name] = play(host, scene, UNITS[name], args.seconds)
+                print(f"{scene}, {name}: {each[name]}", flush=True)
     print("Emulated. This shows where threads and pages go, and nothing about throughput.")
+    heads = ("Settled, s", "Beside memory", "Beside NIC", "Waiting", "MiB copied")
     for scene, each in results.items():
-        rows = ([name, *map(format, dataclasses.astuple(each[name]), forms)] for name in each)
-        print(table([scene, *heads], rows))
+        print(table([scene, *heads], (_row(name, found) for name, found in each.items())))
     if args.json:
         print(json.dumps(results, default=dataclasses.asdict))
 

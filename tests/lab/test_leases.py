@@ -6,8 +6,8 @@ import time
 
 from tests.lab import images
 from tests.lab.base import DEFAULT_PACE, LabTestCase
-from tests.lab.guests import RAM_MIB
 from tests.lab.host import NIC_NODE, cpus_of
+from tests.lab.scene import Scene
 from vnuioa_agent.cli.times import past_time
 
 AWAY = 2
@@ -79,7 +79,6 @@ class NeighboursTest(LeaseTestCase):
     def set_scene(self, mode, balancing):
         self.set_balancing(balancing)
         self.neighbours = [self.guest("floating", NIC_NODE, "burst", vcpus=1) for _ in range(3)]
-        self.host.put("/opt/run_times.py", (images.HERE / "run_times.py").read_text())
         self.start_agent(mode, DEFAULT_PACE)
         self.wait_for_cycles(7)
         self.busy.start_traffic()
@@ -87,17 +86,9 @@ class NeighboursTest(LeaseTestCase):
     def watch(self, scene):
         """Note each guest's waiting. Return the busy one's shares of run time and pages."""
         guests = [self.busy, *self.neighbours]
-        command = (
-            f"python3 /opt/run_times.py {SCENE_S} {RAM_MIB} {' '.join(g.name for g in guests)}"
-        )
-        self.background("run-times", f"-p StandardOutput=truncate:/run/times {command}")
-        time.sleep(SCENE_S)  # Asking meanwhile would add load to the scene.
-        found = json.loads(self.wait_for("the figures", lambda: self.host.run("cat /run/times")))
-        waits = [f"{f['waited_s'] / sum(f['ran_s'].values()):.2%}" for f in found.values()]
-        busy = found[self.busy.name]
-        ran, pages = (
-            busy[key].get(str(NIC_NODE), 0) / sum(busy[key].values()) for key in ("ran_s", "pages")
-        )
+        seen = Scene.watch(self.host, guests, SCENE_S)
+        waits = [f"{seen.waiting([guest]):.2%}" for guest in guests]
+        ran, pages = seen.run_time_on(NIC_NODE, self.busy), seen.pages_on(NIC_NODE, self.busy)
         self.note(f"{scene}: {ran:.0%} of its run time and {pages:.0%} of its pages by its NIC")
         self.note(f"{scene}: it waited for {waits[0]} of its run time, the others for {waits[1:]}")
         return ran, pages
