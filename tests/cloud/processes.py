@@ -67,7 +67,8 @@ class Processes:
                 if process.poll() is not None:
                     raise AssertionError(f"{name} has ended: {self.log(name)[-3000:]}")
             if time.monotonic() > deadline:
-                raise AssertionError(f"still waiting for {what} after {timeout_s} s")
+                ends = "".join(f"\n--- {name}\n{self.log(name)[-1500:]}" for name in self.running)
+                raise AssertionError(f"still waiting for {what} after {timeout_s} s{ends}")
             time.sleep(0.3)
         return result
 
