@@ -28,6 +28,7 @@ pytest_add_cli_args_test_selection = [
     "tests/unit/decide",
     "tests/unit/enforce",
     "tests/unit/policies",
+    "tests/unit/cli/test_display.py",
     "tests/unit/cli/test_move.py",
     "tests/unit/cli/test_pause.py",
     "tests/unit/sampler/test_host_habits.py",

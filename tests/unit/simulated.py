@@ -5,8 +5,8 @@ import socket
 
 from tests import support
 from vnuioa_agent.api import unix_socket
+from vnuioa_agent.api.by_hand import ByHand
 from vnuioa_agent.api.methods import Api
-from vnuioa_agent.enforce.by_hand import ByHand
 from vnuioa_demo.agent import advance, start_agent
 from vnuioa_demo.guest import nova_xml
 from vnuioa_demo.host import FOUR_SOCKET_RING, Hardware, SimulatedHost

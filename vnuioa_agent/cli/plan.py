@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from vnuioa_agent.api import display
 from vnuioa_agent.cli.base import DocumentCommand
 from vnuioa_agent.cli.output import labels
 from vnuioa_agent.cli.output.tables import table
 from vnuioa_agent.conf import load
 from vnuioa_agent.conf.deciding import decide_options
-from vnuioa_agent.decide import display
 from vnuioa_agent.decide.step import decide_once
 from vnuioa_agent.model import snapshot_format
 from vnuioa_agent.model.errors import BadInput

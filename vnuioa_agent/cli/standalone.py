@@ -8,6 +8,7 @@ from pathlib import Path
 
 from oslo_config import cfg
 
+from vnuioa_agent.api import display
 from vnuioa_agent.api.methods import Api
 from vnuioa_agent.api.view import View
 from vnuioa_agent.clock import Clock
@@ -15,7 +16,6 @@ from vnuioa_agent.conf import load
 from vnuioa_agent.conf.deciding import decide_options
 from vnuioa_agent.conf.machine import allow_many_open_files, build_machine
 from vnuioa_agent.conf.nova import NovaFiles
-from vnuioa_agent.decide import display
 from vnuioa_agent.decide.step import decide_once
 from vnuioa_agent.host.hypervisor import Libvirt
 from vnuioa_agent.host.machine import Machine

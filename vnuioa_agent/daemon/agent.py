@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable
 
 from vnuioa_agent import VERSION
+from vnuioa_agent.api import display
 from vnuioa_agent.api.view import View
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.daemon.overloads import Overloads
 from vnuioa_agent.daemon.prober import Prober
 from vnuioa_agent.daemon.recorder import Cycle, Recorder
 from vnuioa_agent.daemon.task import Task
-from vnuioa_agent.decide import caches, display
+from vnuioa_agent.decide import caches
 from vnuioa_agent.decide.step import Decided
 from vnuioa_agent.enforce import watch
 from vnuioa_agent.enforce.controller import Controller

@@ -9,6 +9,7 @@ from typing import Any
 from oslo_config import cfg
 
 from vnuioa_agent.api import rpc, unix_socket
+from vnuioa_agent.api.by_hand import ByHand
 from vnuioa_agent.api.methods import Api
 from vnuioa_agent.api.view import View
 from vnuioa_agent.conf import bus
@@ -17,7 +18,6 @@ from vnuioa_agent.conf.reload import Change, Files
 from vnuioa_agent.daemon.agent import Agent
 from vnuioa_agent.daemon.threads import EndedThreads
 from vnuioa_agent.daemon.wiring import retune_agent
-from vnuioa_agent.enforce.by_hand import ByHand
 from vnuioa_agent.host.machine import Machine
 from vnuioa_agent.model.errors import Error, one_line
 from vnuioa_agent.outage import Outage

@@ -5,7 +5,7 @@ import unittest
 from tests.hosts import guest, host
 from tests.unit.decide.accounts import NOW, account, record
 from tests.unit.decide.plans import two_nodes
-from vnuioa_agent.decide.display import guest_states, measured_plan, node_states
+from vnuioa_agent.api.display import guest_states, measured_plan, node_states
 from vnuioa_agent.decide.step import decide
 from vnuioa_agent.model.affinity import Locality
 from vnuioa_agent.model.move import Trigger
