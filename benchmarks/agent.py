@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import io
 import json
 import os
 import re
@@ -53,20 +54,20 @@ def read_anew(paths: list[Path]) -> None:
 def files_read() -> Iterator[list[Path]]:
     """Yield a list that receives each file that is read meanwhile, kept open or not."""
     paths: list[Path] = []
-    kept, anew = OpenFile.read, Path.read_bytes
+    kept, anew = OpenFile.read, io.FileIO
 
     def read_kept(file: OpenFile) -> bytes:
         paths.append(file.path)
         return kept(file)
 
-    def read_once(path: Path) -> bytes:
-        data = anew(path)
-        paths.append(path)
-        return data
+    def open_anew(path: Path | str) -> io.FileIO:
+        file = anew(path)
+        paths.append(Path(path))
+        return file
 
     with (
         mock.patch.object(OpenFile, "read", read_kept),
-        mock.patch.object(Path, "read_bytes", read_once),
+        mock.patch.object(io, "FileIO", open_anew),
     ):
         yield paths
 

@@ -87,7 +87,7 @@ class Cgroup:
         The key "" has the quotas of this level and those above. The kernel sums each figure over
         CPUs, so that one can grow by more than a second each second.
         """
-        throttled = {child.name: _throttled_s(child) for child in self._children()}
+        throttled = {Path(child).name: _throttled_s(child) for child in self._children()}
         throttled[""] = sum(map(_throttled_s, self._levels))
         return throttled
 
@@ -99,7 +99,7 @@ class Cgroup:
     def thread_ids(self) -> set[int]:
         """Return all of the guest's threads, vhost's workers included."""
         levels = (self.directory, *self._children())
-        listed = (read_optional(level / "cgroup.threads") or "" for level in levels)
+        listed = (read_optional(f"{level}/cgroup.threads") or "" for level in levels)
         # A thread outside our PID namespace is listed as 0.
         return {int(thread) for text in listed for thread in text.split()} - {0}
 
@@ -113,11 +113,12 @@ class Cgroup:
         upward = (self.directory, *self.directory.parents)
         return tuple(itertools.takewhile(lambda level: not level.match(MOUNT), upward))
 
-    def _children(self) -> list[Path]:
+    def _children(self) -> list[str]:
+        """The watch asks for these often, and making a Path takes longer than reading a file."""
         with os.scandir(self.directory) as entries:
-            return [self.directory / entry.name for entry in entries if entry.is_dir()]
+            return [entry.path for entry in entries if entry.is_dir()]
 
 
-def _throttled_s(directory: Path) -> float:
-    found = _THROTTLED.search(read_optional(directory / "cpu.stat") or "")
+def _throttled_s(directory: Path | str) -> float:
+    found = _THROTTLED.search(read_optional(f"{directory}/cpu.stat") or "")
     return int(found[1]) / 1e6 if found else 0.0

@@ -1,6 +1,7 @@
 """Reading the kernel's small text files."""
 
 import errno
+import io
 import os
 import resource
 from collections.abc import Callable
@@ -15,10 +16,11 @@ _T = TypeVar("_T")
 _SPARE_DESCRIPTORS = 256
 
 
-def read(path: Path) -> str:
+def read(path: Path | str) -> str:
     """Return a file's text. A thread's name can hold any bytes, so bad ones are replaced."""
     try:
-        return path.read_bytes().decode(errors="replace").strip("\0\n ")
+        with io.FileIO(path) as file:
+            return file.readall().decode(errors="replace").strip("\0\n ")
     except OSError as error:
         raise _as_removed(error, path) from None
 
@@ -56,13 +58,13 @@ class OpenFile:
             raise _as_removed(error, self.path) from None
 
 
-def _as_removed(error: OSError, path: Path) -> OSError:
+def _as_removed(error: OSError, path: Path | str) -> OSError:
     """The kernel answers ENODEV for a file whose cgroup or device went after it was opened."""
     removed = error.errno == errno.ENODEV
     return FileNotFoundError(errno.ENOENT, "Removed while open", str(path)) if removed else error
 
 
-def read_optional(path: Path) -> str | None:
+def read_optional(path: Path | str) -> str | None:
     """Return the text of a file that not every kernel has."""
     try:
         return read(path)

@@ -29,11 +29,12 @@ def parse_stat(stat: bytes) -> tuple[float, int, int]:
     return (int(fields[11]) + int(fields[12])) / _TICKS_PER_S, int(fields[19]), int(fields[36])
 
 
-def parse_wait_ns(schedstat: bytes) -> int:
-    """Return how long a task has been ready to run, but waiting for a CPU."""
+def parse_schedstat(schedstat: bytes) -> tuple[int, int]:
+    """Return the nanoseconds that a task has run, and has been ready to but waited for a CPU."""
     if not schedstat:
         raise ProcessLookupError("the task has ended")
-    return int(schedstat.split(b" ", 2)[1])
+    ran_ns, waited_ns, _ = schedstat.split(b" ", 2)
+    return int(ran_ns), int(waited_ns)
 
 
 def parse_numa_faults(sched: bytes) -> dict[int, float]:

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeAlias
 
 from vnuioa_agent.host.files import read, read_optional
 
@@ -13,11 +13,8 @@ _CPU_LINE = re.compile(r"cpu(\d.*)")
 _MEMINFO_LINE = re.compile(r"([\w()]+):\s+(\d+) kB")
 
 
-class CpuTicks(NamedTuple):
-    """One CPU's time since boot."""
-
-    busy: int
-    idle: int
+# One CPU's busy and idle time since boot.
+CpuTicks: TypeAlias = tuple[int, int]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +33,7 @@ def read_cpu_ticks(root: Path) -> dict[int, CpuTicks]:
     rows = json.loads(f"[[{'],['.join(lines).replace(' ', ',')}]]") if lines else ()
     # The guest columns that follow are already part of user and nice.
     return {
-        cpu: CpuTicks(user + nice + system + irq + softirq + steal, idle + iowait)
+        cpu: (user + nice + system + irq + softirq + steal, idle + iowait)
         for cpu, user, nice, system, idle, iowait, irq, softirq, steal, *_ in rows
     }
 
@@ -48,7 +45,7 @@ def mean_load(
     loads = []
     for cpu in cpus:
         if (early := before.get(cpu)) and (late := after.get(cpu)):
-            busy, idle = late.busy - early.busy, late.idle - early.idle
+            busy, idle = late[0] - early[0], late[1] - early[1]
             loads.append(0.0 if busy <= 0 else busy / (busy + idle) if idle > 0 else 1.0)
     return sum(loads) / len(loads) if loads else 0.0
 

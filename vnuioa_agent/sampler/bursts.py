@@ -12,7 +12,8 @@ class BurstMeter:
 
     def __init__(self, read_cpu_s: Callable[[], float]) -> None:
         self._read_cpu_s = read_cpu_s
-        self._last: tuple[float, float] | None = None
+        self._read_at: float | None = None
+        self._cpu_s = 0.0
         self._seconds = array("f")
         self.work_share = 1.0
 
@@ -25,10 +26,16 @@ class BurstMeter:
             cpu_s = self._read_cpu_s()
         except (OSError, ValueError):  # The next sample deals with such a guest.
             return array("f")
-        then, earlier_s = self._last or (now, cpu_s)
-        if count := min(KEPT_S, round(now - then)):
-            cpus = self.work_share * max(0, cpu_s - earlier_s) / (now - then)
-            self._seconds = (self._seconds + array("f", [cpus] * count))[-KEPT_S:]
-        if count or not self._last:
-            self._last = now, cpu_s
+        if self._read_at is None:
+            self._read_at, self._cpu_s = now, cpu_s
+        if count := round(elapsed_s := now - self._read_at):
+            used_s, self._read_at, self._cpu_s = cpu_s - self._cpu_s, now, cpu_s
+            cpus = self.work_share * used_s / elapsed_s if used_s > 0 else 0
+            # A new array, as the cycle may be reading the last.
+            self._seconds = self._seconds[1 - KEPT_S :]
+            self._seconds.append(cpus)
+            if count > 1:
+                self._seconds = (self._seconds + array("f", [cpus]) * min(count - 1, KEPT_S))[
+                    -KEPT_S:
+                ]
         return self._seconds

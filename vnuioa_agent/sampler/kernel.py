@@ -35,8 +35,10 @@ class KernelMeter:
         self._threads = self._process.vcpu_threads()
         self._thread_stats = [OpenFile(thread / "stat") for thread in self._threads]
         self.vcpus = VcpuMeter(self._threads, group, domain.cpu_capped)
-        self._cpu_stat = OpenFile(
-            group.directory / "cpu.stat" if group else self._process.directory / "stat"
+        self._cpu_stat = (
+            OpenFile(group.directory / "cpu.stat", 64)
+            if group
+            else OpenFile(self._process.directory / "stat")
         )
         self._cpuset = self._open("cpuset.cpus")
         # The cgroup does not count huge pages, but numa_maps is cheap for them.

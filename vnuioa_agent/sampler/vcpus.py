@@ -1,7 +1,6 @@
 """How long a guest's vCPU threads run, and how long they wait for a CPU."""
 
 import math
-import operator
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 from vnuioa_agent.host.cgroup import Cgroup
 from vnuioa_agent.host.files import OpenFile, read_optional
-from vnuioa_agent.host.process import parse_wait_ns
+from vnuioa_agent.host.process import parse_schedstat
 
 _VCPU_NAME = re.compile(r"CPU (\d+)/")
 # No event tells of a quota that is set on a slice, so we look for one this often.
@@ -29,8 +28,7 @@ class VcpuUse(NamedTuple):
 
 class _Reading(NamedTuple):
     time: float
-    ran_ns: Sequence[int]
-    waited_ns: Sequence[int]
+    ran_and_waited_ns: Sequence[tuple[int, int]]
     throttled_s: Mapping[str, float]
     stalled_s: float | None
 
@@ -50,8 +48,12 @@ class VcpuMeter:
         threads = [thread for thread in threads if (thread / "schedstat").exists()]
         self._schedstats = [OpenFile(thread / "schedstat", 128) for thread in threads]
         self._cgroups = list(map(_cgroup_name, threads))
+        # An unnamed thread may be no vCPU.
+        self._are_vcpus = all(self._cgroups)
         self._pressure = group and _open_pressure(group)
-        self._all_threads = len(group.thread_ids()) if group and self._pressure else 0
+        self._all_threads = max(
+            len(threads), len(group.thread_ids()) if group and self._pressure else 0
+        )
         self._quota_above = False
         self._quota_due = 0.0
         self._last: _Reading | None = None
@@ -63,50 +65,36 @@ class VcpuMeter:
         if earlier is None or now <= earlier.time or not self._schedstats:
             return VcpuUse()
         elapsed_s = now - earlier.time
-        # A kernel that keeps no run time shows 0, and an unnamed thread may be no vCPU.
-        counted = any(latest.ran_ns) and all(self._cgroups)
-        ran_ns = sum(latest.ran_ns) - sum(earlier.ran_ns)
-        waits = [min(1.0, wait_s / elapsed_s) for wait_s in self._unthrottled_s(earlier, latest)]
-        return VcpuUse(
-            cpus=ran_ns / 1e9 / elapsed_s if counted else None,
-            wait=max(0, *waits),
-            waiting=max(0, sum(waits)),
-        )
+        most_s = math.inf
+        if earlier.stalled_s is not None and latest.stalled_s is not None:
+            # Pressure is a mean over the CPUs that the guest's threads used.
+            most_s = (latest.stalled_s - earlier.stalled_s) * self._all_threads
+        ran_s, waits_s = None, []
+        times = zip(earlier.ran_and_waited_ns, latest.ran_and_waited_ns, strict=True)
+        for (ran_before, waited_before), (ran, waited) in times:
+            wait_s = (waited - waited_before) / 1e9
+            if ran:  # A kernel that keeps no run time shows 0.
+                ran_s = (ran_s or 0) + (own_s := (ran - ran_before) / 1e9)
+                wait_s = min(wait_s, own_s / _LEAST_SHARE)
+            waits_s.append(min(wait_s, most_s))
+        if latest.throttled_s:
+            waits_s = self._unthrottled_s(waits_s, earlier, latest)
+        waits = [1.0 if wait_s > elapsed_s else wait_s / elapsed_s for wait_s in waits_s]
+        cpus = ran_s / elapsed_s if self._are_vcpus and ran_s is not None else None
+        return VcpuUse(cpus, max(0, *waits), max(0, sum(waits)))
 
     def _read(self, now: float) -> _Reading:
         group = self._group
         if group and now >= self._quota_due:
             self._quota_above, self._quota_due = group.has_quota(), now + _QUOTA_INTERVAL_S
-        ran_ns, waited_ns = [], []
-        for file in self._schedstats:
-            waited_ns.append(parse_wait_ns(line := file.read()))
-            ran_ns.append(int(line.partition(b" ")[0]))
+        times = [parse_schedstat(file.read()) for file in self._schedstats]
         throttled_s = group.throttled_s() if group and (self.capped or self._quota_above) else {}
         stalled = self._pressure and _STALLED.match(self._pressure.read())
-        return _Reading(
-            now, ran_ns, waited_ns, throttled_s, int(stalled[1]) / 1e6 if stalled else None
-        )
+        return _Reading(now, times, throttled_s, int(stalled[1]) / 1e6 if stalled else None)
 
-    def _waits_s(self, earlier: _Reading, latest: _Reading) -> list[float]:
-        waits_s = [ns / 1e9 for ns in map(operator.sub, latest.waited_ns, earlier.waited_ns)]
-        if not any(waits_s):
-            return waits_s
-        most_s = math.inf
-        if earlier.stalled_s is not None and latest.stalled_s is not None:
-            # Pressure is a mean over the CPUs that the guest's threads used.
-            most_s = (latest.stalled_s - earlier.stalled_s) * max(self._all_threads, len(waits_s))
-        ran_s = (
-            (after - before) / 1e9 if after else math.inf
-            for before, after in zip(earlier.ran_ns, latest.ran_ns, strict=True)
-        )
-        return [
-            min(wait, most_s, ran / _LEAST_SHARE) for wait, ran in zip(waits_s, ran_s, strict=True)
-        ]
-
-    def _unthrottled_s(self, earlier: _Reading, latest: _Reading) -> list[float]:
-        waits_s = self._waits_s(earlier, latest)
-        if not latest.throttled_s:
-            return waits_s
+    def _unthrottled_s(
+        self, waits_s: list[float], earlier: _Reading, latest: _Reading
+    ) -> list[float]:
         throttled_s = {
             name: max(0.0, seconds - earlier.throttled_s.get(name, seconds))
             for name, seconds in latest.throttled_s.items()

@@ -1,7 +1,6 @@
 """The figures that are read each second: how long a leased guest waits, and who has the CPUs."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from vnuioa_agent.host.process import GONE, Process
 from vnuioa_agent.host.usage import mean_load, read_cpu_ticks
 from vnuioa_agent.sampler.vcpus import VcpuMeter
 
-_RUN_DELAY = re.compile(r"\ncpu(\d+)(?: \d+){7} (\d+)")
+_RUN_DELAY = re.compile(r"\ncpu(\d+) \d+ \d+ \d+ \d+ \d+ \d+ \d+ (\d+)")
 _FIND_THREADS_S = 30
 # QEMU keeps dozens of threads that do next to nothing. One that has run for this long is watched.
 _WORKING_NS = 10**8
@@ -34,7 +33,7 @@ class WaitMeter:
         self._process = Process.of(root, name, uuid)
         self._group = Cgroup.of(root, self._process)
         self._vcpu_threads: list[Path] = []
-        self._other_threads: list[Path] = []
+        self._other_threads: list[str] = []
         self._vcpus = VcpuMeter((), None, capped)
         self._others: VcpuMeter | None = None
         self._thread_ids: set[int] = set()
@@ -66,10 +65,10 @@ class WaitMeter:
             self._vcpus.measure(now)
         other_ids = thread_ids - {int(thread.name) for thread in self._vcpu_threads}
         # Before Linux 6.4 a vhost worker is no thread of QEMU's, but a process.
-        others = (self._root / f"proc/{tid}/task/{tid}" for tid in sorted(other_ids))
+        others = (f"{self._root}/proc/{tid}/task/{tid}" for tid in sorted(other_ids))
         try:
             if (working := list(filter(_works, others))) != self._other_threads:
-                self._others = VcpuMeter(working, self._group, self._capped)
+                self._others = VcpuMeter(list(map(Path, working)), self._group, self._capped)
                 self._others.measure(now)
                 self._other_threads = working
         except GONE:  # One has just ended, so look again at the next call.
@@ -83,21 +82,19 @@ class CpuCounters:
         self.time = now
         self._ticks = read_cpu_ticks(root)
         text = read_optional(root / "proc/schedstat")
-        self._waited_s: Mapping[int, float] = {
-            int(cpu): int(waited_ns) / 1e9 for cpu, waited_ns in _RUN_DELAY.findall(text or "")
-        }
+        self._waited_ns = {int(cpu): int(ns) for cpu, ns in _RUN_DELAY.findall(text or "")}
 
     def since(self, earlier: "CpuCounters", cpus: frozenset[int]) -> tuple[float, float | None]:
         """Return the mean counts of threads that ran on some CPUs and, if known, that waited."""
         running = mean_load(earlier._ticks, self._ticks, cpus) * len(cpus)
-        if not (counted := self._waited_s.keys() & cpus & earlier._waited_s.keys()):
+        if not (counted := cpus.intersection(self._waited_ns, earlier._waited_ns)):
             return running, None
-        waited_s = sum(self._waited_s[cpu] - earlier._waited_s[cpu] for cpu in counted)
-        return running, waited_s / (self.time - earlier.time)
+        waited_ns = sum(self._waited_ns[cpu] - earlier._waited_ns[cpu] for cpu in counted)
+        return running, waited_ns / 1e9 / (self.time - earlier.time)
 
 
-def _works(thread: Path) -> bool:
-    schedstat = read_optional(thread / "schedstat")
+def _works(thread: str) -> bool:
+    schedstat = read_optional(f"{thread}/schedstat")
     return bool(schedstat and int(schedstat.split()[0]) >= _WORKING_NS)
 
 
