@@ -1,8 +1,6 @@
 """Which of a plan's moves to queue now, and in what order."""
 
 import dataclasses
-import math
-from collections.abc import Sequence
 
 from vnuioa_agent.decide import rollback
 from vnuioa_agent.decide.account import Account
@@ -14,10 +12,8 @@ from vnuioa_agent.model.plan import Decision, Plan
 from vnuioa_agent.model.record import Move, Record, State
 from vnuioa_agent.model.room import Room
 from vnuioa_agent.model.snapshot import Instance
-from vnuioa_agent.policies import worth
+from vnuioa_agent.policies import ordering, worth
 
-# A move interrupts a copy if it is this many times as urgent.
-_FAR_MORE = 2
 # With this added to the time of each copy, no trifle is urgent for being quick.
 _SETTLING_S = 60
 
@@ -26,7 +22,7 @@ def overtakes(urgency: float | None, other: Move) -> bool:
     """Return whether a move of some urgency goes ahead of one that was queued before it."""
     if other.urgency is None or urgency is None:
         return other.urgency is not None
-    return urgency > _FAR_MORE * other.urgency
+    return urgency > worth.FAR_MORE * other.urgency
 
 
 def cancel_moves(draft: Draft) -> None:
@@ -59,23 +55,25 @@ def queue_moves(draft: Draft, plan: Plan) -> None:
     """Queue the moves that can begin before the next cycle. The others are better decided then."""
     account = draft.settle()
     options, room = account.options, room_in(account, plan)
-    planned = [
-        decision
+    planned = {
+        decision.outcome: decision
         for decision in plan.changes
         if decision.outcome.memory_nodes and decision.instance.uuid not in draft.held
         if account.record(decision.instance).state in (State.FREE, State.LEASED)
-    ]
+    }
     backlog = [
         (record.move, copy_s(options, account.instances[uuid], record.move.memory_nodes))
         for uuid, record in account.records.items()
         if record.move and uuid in account.instances
     ]
     left_s, turn = options.interval_s, 0
-    for first in sorted(planned, key=lambda decision: -_urgency(account, decision)):
+    for first in sorted(planned.values(), key=lambda decision: -_urgency(account, decision)):
         if (urgency := _urgency(account, first)) <= 0 and options.plans_homes:
             break
         ahead_s = sum(seconds for move, seconds in backlog if not overtakes(urgency, move))
-        group = _with_room_made(first, planned, room)
+        if first.outcome not in planned:
+            continue
+        group = [planned[each] for each in ordering.with_room_made(first.outcome, [*planned], room)]
         waits_s = sum(copy_s(options, d.instance, d.outcome.memory_nodes) for d in group[:-1])
         # The threads of those that are to leave can spill meanwhile, so a long wait is needless.
         if waits_s > _SETTLING_S and room.short_of_memory(first.outcome) is None:
@@ -84,7 +82,7 @@ def queue_moves(draft: Draft, plan: Plan) -> None:
             if ahead_s >= left_s:
                 break
             _queue(draft, decision, urgency, turn := turn + 1)
-            planned.remove(decision)
+            del planned[decision.outcome]
             room.add(decision.outcome)
             left_s -= copy_s(options, decision.instance, decision.outcome.memory_nodes)
 
@@ -107,30 +105,6 @@ def copy_s(options: Options, instance: Instance, nodes: Nodes) -> float:
     return (
         mib / options.copy_mib_per_s + (instance.memory_mib - mib) / BATCH_MIB / options.calls_per_s
     )
-
-
-def _with_room_made(first: Decision, planned: Sequence[Decision], room: Room) -> list[Decision]:
-    """Return a move after those that must make room for it, or nothing if it cannot be made yet.
-
-    They may in turn need the room that it leaves, which is a swap. Only load can be swapped: a free
-    guest's threads can spill, while a copy needs its memory first.
-    """
-    able = [d for d in planned if room.short_of_memory(d.outcome) is None]
-    group = [first] if first in planned else []
-    while group:
-        rise = {n: sum(d.outcome.added_load.get(n, 0) for d in group) for n in room.load}
-        freed_mib = {n: sum(d.outcome.added_mib.get(n, 0) for d in group) for n in room.load}
-        together = dataclasses.replace(first.outcome, added_load=rise, added_mib=freed_mib)
-        if (full := room.short_of_cpu(together)) is not None:
-            leaving = {d.outcome.added_load.get(full, 0): d for d in able if d not in group}
-        elif (full := room.short_of_memory(together)) is not None:
-            leaving = {d.outcome.added_mib.get(full, 0): d for d in able if d not in group}
-        else:
-            return group
-        if min(leaving, default=math.inf) >= 0:
-            break
-        group.insert(0, leaving[min(leaving)])
-    return []
 
 
 def _queue(draft: Draft, decision: Decision, urgency: float, turn: int) -> None:

@@ -43,6 +43,10 @@ class Room:
         for n, added in outcome.added_mib.items():
             self.free_mib[n] -= sign * added
 
+    def spare_mib(self, node: int) -> float:
+        """Return the memory that moves may still take on a node."""
+        return self.free_mib[node] - self.min_free_mib[node]
+
     def short_of_cpu(self, new: Outcome, old: Outcome | None = None) -> int | None:
         """Return a node whose load `new`, in place of `old`, would raise past its limit."""
         for n, rise in _rises(new.added_load, old.added_load if old else {}):
@@ -53,7 +57,7 @@ class Room:
     def short_of_memory(self, new: Outcome, old: Outcome | None = None) -> int | None:
         """Return a node that `new`, in place of `old`, would leave with too little free."""
         for n, rise in _rises(new.added_mib, old.added_mib if old else {}):
-            if self.free_mib[n] - rise < self.min_free_mib[n] - EPSILON:
+            if rise > self.spare_mib(n) + EPSILON:
                 return n
         return None
 

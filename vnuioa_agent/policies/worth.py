@@ -16,14 +16,21 @@ _SHORTER_LIFE = 8
 # The score is the same for any I/O guest, but one whose work is all traffic gains several times as
 # much beside its NIC as one that is just over the threshold. A CPU serves about so many requests.
 _ALL_IO_WEIGHT, _ALL_IO_PER_CPU_S = 4, 100_000
+# One thing is worth far more than another at this many times as much.
+FAR_MORE = 2
+
+
+def io_weight(instance: Instance, io_intensive: bool) -> float:
+    """Return what a gain in score is worth for each CPU of a guest's demand."""
+    io_share = min(1, instance.io_per_s / _ALL_IO_PER_CPU_S / (instance.cpu_demand or 1))
+    if instance.sources.get("io_per_s") == "assumed":
+        io_share = 1
+    return 1 + io_intensive * (_ALL_IO_WEIGHT - 1) * io_share
 
 
 def benefit(instance: Instance, gain: float, io_intensive: bool) -> float:
     """Return what a gain in score is worth to a guest."""
-    io_cpus = min(instance.cpu_demand, instance.io_per_s / _ALL_IO_PER_CPU_S)
-    if instance.sources.get("io_per_s") == "assumed":
-        io_cpus = instance.cpu_demand
-    return gain * (instance.cpu_demand + io_intensive * (_ALL_IO_WEIGHT - 1) * io_cpus)
+    return gain * instance.cpu_demand * io_weight(instance, io_intensive)
 
 
 def cost(copied_mib: float, settings: Settings, recent_moves: float = 0) -> float:

@@ -4,10 +4,10 @@ import unittest
 
 from tests.hosts import guest, host
 from vnuioa_agent.model.plan import History
+from vnuioa_agent.model.room import Room
 from vnuioa_agent.model.settings import Settings
-from vnuioa_agent.policies.affinity.draft import PlanDraft
-from vnuioa_agent.policies.affinity.ordering import can_be_made_in_turn
 from vnuioa_agent.policies.guest import guests_of
+from vnuioa_agent.policies.ordering import can_be_made
 
 # A guest has 4,096 MiB, and 3,277 MiB of a node are kept free.
 FULL, FOR_ONE, FOR_TWO = ({"free_mib": mib} for mib in (4000, 8000, 12000))
@@ -18,10 +18,8 @@ def possible(*moves, **fields):
     guests = (guest(f"guest-{n}", on, demand=cpus) for n, (on, _, cpus) in enumerate(moves))
     snapshot = host(*guests, **fields)
     seen = guests_of(snapshot, History(), Settings())
-    draft = PlanDraft(snapshot, seen, Settings())
-    for each, (_, to, _) in zip(seen, moves, strict=True):
-        draft.choose(each, each.moved((to,), (to,)))
-    return can_be_made_in_turn(draft)
+    outcomes = (each.moved((to,), (to,)) for each, (_, to, _) in zip(seen, moves, strict=True))
+    return can_be_made(outcomes, Room.of(snapshot, Settings()))
 
 
 class OrderTest(unittest.TestCase):
@@ -40,10 +38,10 @@ class OrderTest(unittest.TestCase):
         self.assertFalse(possible(*both, nodes={2: FOR_ONE}))
         self.assertTrue(possible(*both, nodes={2: FOR_TWO}))
 
-    def test_the_first_copy_of_a_swap_must_not_overfill_its_target_with_load(self):
-        for load, expected in ((0.625, True), (0.626, False)):
-            swap = (0, 1, 2), (1, 0, 2)
-            self.assertEqual(expected, possible(*swap, load={1: load}, nodes={0: FULL}))
+    def test_the_first_copy_of_a_swap_may_overfill_its_target_but_the_whole_swap_may_not(self):
+        for demand, expected in ((2, True), (2.1, False)):
+            swap = (0, 1, demand), (1, 0, 2)
+            self.assertEqual(expected, possible(*swap, load={1: 0.75}, nodes={0: FULL}))
 
     def test_of_two_arrivals_that_overfill_a_node_the_first_still_goes(self):
         moves = (0, 1, 2), (2, 1, 2), (1, 0, 2)

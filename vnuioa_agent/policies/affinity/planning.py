@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from vnuioa_agent.model.room import EPSILON
+from vnuioa_agent.model.room import EPSILON, Room
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Snapshot
-from vnuioa_agent.policies.affinity import ordering
+from vnuioa_agent.policies import ordering
 from vnuioa_agent.policies.affinity.draft import PlanDraft
 from vnuioa_agent.policies.affinity.problem import Problem
 from vnuioa_agent.policies.affinity.search import Limits, search
@@ -27,7 +27,8 @@ def settle(
 ) -> tuple[PlanDraft, Problem]:
     """Return a plan that the agent can carry out, and the choices that the guests had."""
     draft, problem = plan_once(snapshot, guests, settings, _LIVE)
-    if ordering.can_be_made_in_turn(draft):
+    copies = (outcome for outcome in draft.chosen.values() if outcome.memory_nodes)
+    if ordering.can_be_made(copies, Room.of(snapshot, settings)):
         return draft, problem
     return plan_once(snapshot, guests, settings, _LIVE, reuse_memory=False)
 

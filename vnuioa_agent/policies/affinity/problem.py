@@ -41,6 +41,7 @@ class Problem:
         self.cpus_of = {n: number for number, n in enumerate(ids)}
         self._memory_of = {n: len(ids) + number for number, n in enumerate(ids)}
         self.overloaded = rules.overloaded_nodes(snapshot, settings)
+        self.too_dear = rules.too_dear(snapshot, guests, settings)
         room = Room.of(snapshot, settings)
 
         self.guests: list[Guest] = []
@@ -54,7 +55,7 @@ class Problem:
             self.choices.append(self._choices_of(guest, stay, placements, sets))
 
         spare = [(room.max_load[n] - room.load[n]) * self._nodes[n].capacity for n in ids]
-        spare += [room.free_mib[n] - room.min_free_mib[n] for n in ids]
+        spare += map(room.spare_mib, ids)
         # Rounded, so that the order in which a snapshot's loads were added up decides nothing.
         self._spare = [round(left, 10) for left in spare]
         self.demand = sum(guest.instance.cpu_demand for guest in self.guests)
@@ -96,6 +97,8 @@ class Problem:
             if settings.live and not memory_nodes:
                 continue
             gain, parted = score - guest.stay.locality.score, rules.is_parted(guest, a_m)
+            if gain < 0 and guest in self.too_dear:
+                continue
             worth, paying = rules.value(guest, score, a_m, copied_mib, settings)
             if not paying and (parted or crowded):
                 shed = self._cpus_shed(guest, crowded, cpu_nodes)

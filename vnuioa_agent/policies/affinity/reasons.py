@@ -18,7 +18,7 @@ class Reasons:
     """Explains a finished draft."""
 
     def __init__(self, draft: PlanDraft, problem: Problem) -> None:
-        self._draft, self._settings = draft, draft.settings
+        self._draft, self._settings, self._too_dear = draft, draft.settings, problem.too_dear
         self._choices: Mapping[Guest, Sequence[Choice]] = dict(
             zip(problem.guests, problem.choices, strict=True)
         )
@@ -99,7 +99,7 @@ class Reasons:
             limit = f"over the limit of {settings.fill_limit:.0%}"
             return f"{better}, but node {node} would have {self._load(load)}, {limit}"
         if (node := room.short_of_memory(wanted)) is not None:
-            short_mib = room.min_free_mib[node] - room.free_mib[node] + wanted.added_mib[node]
+            short_mib = wanted.added_mib[node] - room.spare_mib(node)
             return (
                 f"{better}, but node {node} has too little free memory: "
                 f"{max(1, short_mib):.0f} MiB short of keeping {settings.keep_free:.0%} free"
@@ -115,11 +115,12 @@ class Reasons:
         load = self._draft.room.load
         for node in self._draft.overloaded:
             if node in guest.instance.run_share and load[node] > self._settings.overload + EPSILON:
-                idle = not rules.worth_its_relief(
-                    guest.instance.run_share[node] * guest.instance.cpu_demand, 0, self._settings
-                )
-                why = (
-                    "it is too idle to relieve it" if idle else "no other node can take this guest"
-                )
+                cpus = guest.instance.run_share[node] * guest.instance.cpu_demand
+                if not rules.worth_its_relief(cpus, 0, self._settings):
+                    why = "it is too idle to relieve it"
+                elif guest in self._too_dear:
+                    why = "guests with less traffic are to leave first"
+                else:
+                    why = "no other node can take this guest"
                 return f"; node {node} keeps {self._load(load[node])}, but {why}"
         return ""

@@ -1,9 +1,12 @@
 """What rules 1, 3 and 4 ask of one move."""
 
+import math
+from collections.abc import Sequence
+
 from vnuioa_agent.model.plan import Outcome
-from vnuioa_agent.model.room import EPSILON
+from vnuioa_agent.model.room import EPSILON, Room
 from vnuioa_agent.model.settings import Settings
-from vnuioa_agent.model.snapshot import Snapshot
+from vnuioa_agent.model.snapshot import Kind, Snapshot
 from vnuioa_agent.policies import worth
 from vnuioa_agent.policies.guest import Guest
 
@@ -17,6 +20,26 @@ def overloaded_nodes(snapshot: Snapshot, settings: Settings) -> list[int]:
 def worth_its_relief(cpus: float, copied_mib: float, settings: Settings) -> bool:
     """Rule 1: return whether so much relief is worth a move, however often its guest has moved."""
     return cpus > worth.cost(copied_mib, settings) + EPSILON
+
+
+def too_dear(snapshot: Snapshot, guests: Sequence[Guest], settings: Settings) -> set[Guest]:
+    """Rule 1: return the guests that give up no score for relief.
+
+    Their I/O weight is far more than that of guests whose leaving would be enough, even if those
+    have to wait for their cooldowns to end, or for other nodes to calm down.
+    """
+    weight = {g: worth.io_weight(g.instance, g.io_intensive and settings.live) for g in guests}
+    free_mib, enough = Room.of(snapshot, settings).spare_mib, []
+    for n in overloaded_nodes(snapshot, settings):
+        excess = (snapshot.nodes[n].load - settings.overload) * snapshot.nodes[n].capacity
+        most_mib = max((free_mib(other) for other in snapshot.nodes if other != n), default=0)
+        for guest in sorted(guests, key=weight.__getitem__):
+            instance = guest.instance
+            can_leave = instance.kind is Kind.FLOATING and instance.memory_mib <= most_mib
+            if excess > 0 and can_leave and n in instance.run_share:
+                excess -= instance.run_share[n] * instance.cpu_demand
+                enough.append(weight[guest])
+    return {g for g in guests if weight[g] > worth.FAR_MORE * max(enough, default=math.inf)}
 
 
 def gains_enough(gain: float, settings: Settings) -> bool:
