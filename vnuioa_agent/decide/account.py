@@ -17,6 +17,11 @@ from vnuioa_agent.model.snapshot import Instance, NodeState, Snapshot
 
 # With less demand than this, a guest is idle, and holds no lease.
 IDLE_CPUS = 0.02
+# How long the samples may take to show a home: while a new guest reaches its load and touches its
+# RAM, or while the kernel's balancer brings the pages in use.
+CLAIM_S = 120
+# A guest's memory is all there if at most this share is not, as shared pages never are.
+STRAY_SHARE = 0.05
 
 _BOOTS = (State.STARTING, State.BOOTING)
 _blank_record = functools.lru_cache(maxsize=4096)(Record)
@@ -63,14 +68,14 @@ class Account:
 
     def knows(self, uuid: str) -> bool:
         """Return whether a guest has been measured for long enough to go by its figures."""
-        return self.is_settled and uuid in self.tracker.seen_before
+        return self.is_settled and uuid in self.tracker.seen_before and uuid in self.instances
 
     @functools.cached_property
     def homes(self) -> Mapping[str, Nodes]:
         """Each guest's home, which is the new one from the moment that a move is queued."""
         homes = {uuid: self.tracker.latest.homes[uuid] for uuid in self.instances}
         homes.update((uuid, claim.nodes) for uuid, claim in self._claims.items())
-        homes.update((uuid, r.move.cpu_nodes) for uuid, r in self._present.items() if r.move)
+        homes.update((uuid, r.move.cpu_nodes) for uuid, r in self.present.items() if r.move)
         return homes
 
     def spread(self, nodes: Nodes) -> ByNode:
@@ -116,7 +121,7 @@ class Account:
     def claimed_mib(self) -> Mapping[str, ByNode]:
         """For each guest that is booting or moving, the RAM that it has yet to bring."""
         claimed = {}
-        for uuid, record in self._present.items():
+        for uuid, record in self.present.items():
             where = (record.lease if record.state in _BOOTS else None) or self._claims.get(uuid)
             if nodes := record.move.memory_nodes if record.move else where and where.nodes:
                 claimed[uuid] = self.missing_mib(record, nodes)
@@ -186,7 +191,7 @@ class Account:
         return instance.but(run_share=self._placement[instance.uuid], confined_to=())
 
     @functools.cached_property
-    def _present(self) -> Mapping[str, Record]:
+    def present(self) -> Mapping[str, Record]:
         """The records of the guests that run, or are about to."""
         return {
             uuid: record
@@ -197,7 +202,7 @@ class Account:
     @functools.cached_property
     def _claims(self) -> Mapping[str, HomeClaim]:
         sampled_at = self.tracker.latest.time
-        claims = ((uuid, record.claim) for uuid, record in self._present.items())
+        claims = ((uuid, record.claim) for uuid, record in self.present.items())
         return {uuid: claim for uuid, claim in claims if claim and claim.until >= sampled_at}
 
     @functools.cached_property

@@ -4,8 +4,8 @@ import collections
 import dataclasses
 from collections.abc import Collection, Mapping
 
-from vnuioa_agent.decide.account import Account
-from vnuioa_agent.decide.budget import allows_short_lease, gain_of
+from vnuioa_agent.decide.account import CLAIM_S, STRAY_SHARE, Account
+from vnuioa_agent.decide.budget import gain_of, refused_beside
 from vnuioa_agent.decide.draft import decision_for
 from vnuioa_agent.decide.tracker import home_of
 from vnuioa_agent.model.fit import Nodes
@@ -15,10 +15,8 @@ from vnuioa_agent.model.record import HomeClaim, Lease, Record, State
 from vnuioa_agent.model.snapshot import Instance, Kind
 from vnuioa_agent.policies import arrival
 
-# How long a new guest is taken to need to reach its load and to touch its RAM.
-BOOT_S = 120
-# Its memory is all there at this share of its RAM, and has stopped at this growth in a sample.
-_TOUCHED_SHARE, _GROWING_SHARE = 0.95, 0.01
+# A guest's memory has stopped growing if a sample adds less than this share of its RAM.
+_GROWING_SHARE = 0.01
 # A node is crowded if its homes have this much more than the host's mean of vCPUs for each CPU,
 # or of RAM for each MiB.
 _CROWDED_BY = 0.5
@@ -43,7 +41,7 @@ def place(
 
     def may_lease(there: Nodes) -> bool:
         lease = _lease(account, instance, there)
-        return pins_its_ram or allows_short_lease(account, account.record(instance), lease)
+        return instance.uuid not in refused_beside(account, account.record(instance), lease)
 
     def choose(cache_mib: Mapping[int, float]) -> Decision:
         free = {
@@ -76,7 +74,7 @@ def starting(account: Account, decision: Decision) -> Record:
             name=instance.name,
             state=State.STARTING,
             lease=_lease(account, instance, nodes),
-            claim=HomeClaim(nodes, account.now + BOOT_S, instance.cpu_demand, instance.memory_mib),
+            claim=HomeClaim(nodes, account.now + CLAIM_S, instance.cpu_demand, instance.memory_mib),
             window=None,
         )
     )
@@ -89,16 +87,16 @@ def has_booted(account: Account, record: Record) -> bool:
     seen = [r.instances.get(record.uuid) for r in account.tracker.readings if r.time > since]
     # Nova keeps a new guest paused until its ports are wired, and it touches nothing meanwhile.
     sizes = [sum(i.resident_mib.values()) for i in seen if i and not i.paused]
-    if sizes and sizes[-1] >= _TOUCHED_SHARE * instance.memory_mib:
+    if sizes and sizes[-1] >= (1 - STRAY_SHARE) * instance.memory_mib:
         return True
     growing = len(sizes) > 1 and sizes[-1] - sizes[-2] >= _GROWING_SHARE * instance.memory_mib
     if instance.kind is Kind.PASSTHROUGH:  # It may begin late, and has no second chance.
-        return account.now >= since + BOOT_S and not growing
+        return account.now >= since + CLAIM_S and not growing
     return len(sizes) > 1 and not growing
 
 
 def _lease(account: Account, instance: Instance, nodes: Nodes) -> Lease:
-    until = None if instance.kind is Kind.PASSTHROUGH else account.now + BOOT_S
+    until = None if instance.kind is Kind.PASSTHROUGH else account.now + CLAIM_S
     gain, _ = gain_of(account, instance, nodes)
     return Lease(nodes, instance.vcpus, Trigger.BOOT, account.now, until, round(gain, 2))
 

@@ -14,7 +14,7 @@ from vnuioa_agent.model.idlist import name_nodes
 from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.record import Lease, Record, State
 from vnuioa_agent.model.room import EPSILON
-from vnuioa_agent.model.snapshot import Instance, NodeState
+from vnuioa_agent.model.snapshot import Instance
 from vnuioa_agent.policies import worth
 
 # The standard deviations of their count of runnable threads for which leases are left CPUs.
@@ -22,8 +22,6 @@ _BRIEF_SPREADS = 1.5
 _ROUNDING = 1e-4
 # Measured worth wavers by this share. Guests that are alike would otherwise take turns at a lease.
 _NOISE = 0.1
-# A boot or a copy decides where memory lies long after it. Its lease outranks a quiet guest's.
-_SHORT_WEIGHT = 2
 
 
 class _Need(NamedTuple):
@@ -61,14 +59,13 @@ def gain_of(account: Account, instance: Instance, nodes: Nodes) -> tuple[float, 
     return near(nodes, nodes) - near(anywhere, nodes), to_nic > EPSILON
 
 
-def rank(account: Account, uuid: str, lease: Lease) -> tuple[bool, float]:
+def rank(account: Account, record: Record, lease: Lease) -> tuple[bool, float]:
     """Return whether a lease is required, and its worth for each core that it takes.
 
-    Leases are granted from the highest rank down, and give way from the lowest up.
+    Leases are granted from the highest rank down, and give way from the lowest up. A boot or a copy
+    decides where memory lies long after it, so its lease outranks a quiet guest's.
     """
-    record = account.records.get(uuid)
-    is_short = lease.trigger is Trigger.BOOT or bool(record and record.move)
-    least = is_short * _SHORT_WEIGHT * lease.gain
+    uuid, least = record.uuid, _is_short(record, lease) * worth.FAR_MORE * lease.gain
     if not (instance := account.instances.get(uuid)):
         return lease.is_for_pinning, least
     for_its_nic = (
@@ -79,9 +76,13 @@ def rank(account: Account, uuid: str, lease: Lease) -> tuple[bool, float]:
         account.reserved and account.reserved.isdisjoint(lease.nodes)
     )
     value = worth.benefit(instance, lease.gain, for_its_nic) + relief
-    peak = max(account.tracker.seconds[uuid]) if account.knows(uuid) else lease.threads
-    value *= 1 + _NOISE * bool(record and record.state is State.LEASED)
+    peak = account.tracker.peaks[uuid] if account.knows(uuid) else lease.threads
+    value *= 1 + _NOISE * (record.state is State.LEASED)
     return instance.required or lease.is_for_pinning, max(least, value / max(peak, EPSILON))
+
+
+def _is_short(record: Record, lease: Lease) -> bool:
+    return lease.trigger is Trigger.BOOT or record.move is not None
 
 
 def why_unfit(account: Account, record: Record) -> str | None:
@@ -126,7 +127,7 @@ class Budget:
                 self._host_cpus[n] = max(0, self._host_cpus[n] - share * max(need.seconds))
         for record in holders:
             if record.lease:
-                self.take(record, record.lease)
+                self._take(record, record.lease, cores=False, ram=False)
 
     @property
     def left(self) -> dict[int, float]:
@@ -134,32 +135,21 @@ class Budget:
         nodes = self._account.sampled.nodes
         return {n: nodes[n].cores - max(used.seconds) for n, used in self._used.items()}
 
-    def why_no_cores(self, record: Record, lease: Lease) -> str | None:
-        """Return why a lease does not fit, if it does not.
+    def share_out(self, bids: Iterable[tuple[Record, Lease]]) -> dict[str, str]:
+        """Take the bids that fit, the best first, and return why each of the others does not.
 
-        The host's own threads may make way, so they keep only a new lease out. The watch finds out
-        about one that is held.
+        The best on its nodes may exceed their cores if it is a boot's or a copy's, so that a wide
+        guest can move.
         """
-        is_new = not (record.lease and record.lease.nodes == lease.nodes)
-        for n, share in self._account.spread(lease.nodes).items():
-            used = self._used[n].plus(self._need(record.uuid, lease.threads), share)
-            node = self._account.sampled.nodes[n]
-            host_cpus, peak = is_new * self._host_cpus[n], max(used.seconds)
-            spread = _BRIEF_SPREADS * self._margin * math.sqrt(used.variance)
-            if min(used.threads, peak + spread) > node.cpus + _ROUNDING or (
-                peak + host_cpus > node.cores + _ROUNDING
-                and self._crowds(node, used.seconds, host_cpus)
-            ):
-                return f"no cores are left for leases on {name_nodes(lease.nodes)}"
-        return None
-
-    def why_no_ram(self, record: Record, lease: Lease) -> str | None:
-        """Return why the RAM that a guest has yet to touch does not fit, if it does not."""
-        claimed = self._account.claimed_mib.get(record.uuid, {})
-        for n, mib in self._account.missing_mib(record, lease.nodes).items():
-            if mib > max(0, self._free_mib[n] + claimed.get(n, 0)):
-                return f"the rest of its RAM would not fit on {name_nodes(lease.nodes)}"
-        return None
+        refused, leased_nodes = {}, set[int]()
+        for record, lease in sorted(bids, key=lambda bid: rank(self._account, *bid), reverse=True):
+            is_best = _is_short(record, lease) and leased_nodes.isdisjoint(lease.nodes)
+            cores = not (is_best or lease.is_for_pinning)
+            if why := self._take(record, lease, cores, ram=lease.trigger is not Trigger.BOOT):
+                refused[record.uuid] = why
+            else:
+                leased_nodes.update(lease.nodes)
+        return refused
 
     def fits_in(self, caches: Iterable[int], threads: int) -> bool:
         """Return whether some caches have the cores for so many more threads."""
@@ -168,19 +158,33 @@ class Budget:
             share * threads <= left[at] + EPSILON for at, share in self._by_size(caches).items()
         )
 
-    def take(self, record: Record, lease: Lease) -> None:
-        """Count a lease."""
-        for n, share in self._account.spread(lease.nodes).items():
-            self._used[n] = self._used[n].plus(self._need(record.uuid, lease.threads), share)
-        if record.uuid not in self._account.claimed_mib:
-            for n, mib in self._account.missing_mib(record, lease.nodes).items():
-                self._free_mib[n] -= mib
-        self.take_in(lease.caches, lease.threads)
-
     def take_in(self, caches: Iterable[int], threads: int) -> None:
         """Count so many threads in some caches."""
         for first, share in self._by_size(caches).items():
             self.left_in_cache[first] -= share * threads
+
+    def _take(self, record: Record, lease: Lease, cores: bool, ram: bool) -> str | None:
+        """Count a lease, unless its `cores` or its guest's untouched `ram` must fit, and do not.
+
+        The host's own threads may make way, so they keep out only a lease that is new and is to
+        last. The watch finds out about the others.
+        """
+        account, need = self._account, self._need(record.uuid, lease.threads)
+        is_held = record.lease and record.lease.nodes == lease.nodes
+        is_new = not (is_held or _is_short(record, lease))
+        used = {n: self._used[n].plus(need, by) for n, by in account.spread(lease.nodes).items()}
+        if cores and not all(self._fits(n, used[n], is_new * self._host_cpus[n]) for n in used):
+            return f"no cores are left for leases on {name_nodes(lease.nodes)}"
+        claimed, free_mib = account.claimed_mib.get(record.uuid, {}), self._free_mib
+        missing = account.missing_mib(record, lease.nodes)
+        if ram and any(missing[n] > max(0, free_mib[n] + claimed.get(n, 0)) for n in missing):
+            return f"the rest of its RAM would not fit on {name_nodes(lease.nodes)}"
+        self._used.update(used)
+        for n in () if claimed else missing:
+            free_mib[n] -= missing[n]
+        if lease.caches:
+            self.take_in(lease.caches, lease.threads)
+        return None
 
     def _need(self, uuid: str, threads: int) -> _Need:
         """Until a guest has been measured, each of its threads takes a core.
@@ -190,15 +194,20 @@ class Budget:
         if not self._account.knows(uuid):
             return _Need([threads] * self._count, 0, threads)
         mean = min(threads, self._account.instances[uuid].cpu_demand)
-        if max(seconds := self._account.tracker.seconds[uuid]) > threads:
+        seconds = self._account.tracker.seconds[uuid]
+        if self._account.tracker.peaks[uuid] > threads:
             seconds = [min(threads, cpus) for cpus in seconds]
         return _Need(seconds, mean * (1 - mean / threads), threads)
 
-    def _crowds(self, node: NodeState, seconds: Sequence[float], host_cpus: float) -> bool:
-        """Return whether threads would ever share cores here more than on the whole host."""
-        limits = (min(node.cpus, max(node.cores, busy * node.cpus)) for busy in self._host_busy)
-        return any(
-            cpus + host_cpus > most + _ROUNDING for cpus, most in zip(seconds, limits, strict=True)
+    def _fits(self, n: int, used: _Need, host_cpus: float) -> bool:
+        """Threads may share cores on a node only as much as they did on the whole host."""
+        node, peak = self._account.sampled.nodes[n], max(used.seconds)
+        spread = _BRIEF_SPREADS * self._margin * math.sqrt(used.variance)
+        if min(used.threads, peak + spread) > node.cpus + _ROUNDING:
+            return False
+        return peak + host_cpus <= node.cores + _ROUNDING or all(
+            cpus + host_cpus <= min(node.cpus, max(node.cores, busy * node.cpus)) + _ROUNDING
+            for cpus, busy in zip(used.seconds, self._host_busy, strict=True)
         )
 
     @functools.cached_property
@@ -226,16 +235,11 @@ def lease_for_copy(account: Account, record: Record) -> Lease | None:
     return None if barred else lease
 
 
-def allows_short_lease(account: Account, record: Record, lease: Lease) -> bool:
-    """Return whether a boot or a copy fits beside the leases that would not make way for it.
-
-    One that is alone on its nodes may exceed the budget, so that a wide guest can still move.
-    """
-    own = rank(account, record.uuid, lease)
-    ahead = [
-        other
-        for other in account.records.values()
+def refused_beside(account: Account, record: Record, lease: Lease) -> dict[str, str]:
+    """Bid between two allotments. Return the guests on the lease's nodes that lose, with why."""
+    held = [
+        (other, other.lease)
+        for other in account.present.values()
         if other.lease and other.uuid != record.uuid and set(other.lease.nodes) & set(lease.nodes)
-        if other.state is not State.LEASED or rank(account, other.uuid, other.lease) > own
     ]
-    return not (ahead and Budget(account, ahead).why_no_cores(record.but(lease=lease), lease))
+    return Budget(account).share_out([*held, (record, lease)])

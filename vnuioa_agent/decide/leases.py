@@ -9,7 +9,6 @@ from vnuioa_agent.decide.budget import (
     Budget,
     gain_of,
     lease_for_copy,
-    rank,
     threads_of,
     why_too_wide,
     why_unfit,
@@ -60,6 +59,8 @@ def allot(draft: Draft, plan: Plan) -> Allotment:
         record = account.record(decision.instance)
         if uuid in allotment.granted:
             lease, reason = allotment.granted[uuid]
+            if (State.LEASED, lease, reason) == (record.state, record.lease, record.reason):
+                continue
             if lease.covers_the_same(record.lease) or uuid not in draft.held:
                 after = record.but(state=State.LEASED, lease=lease, reason=reason)
                 draft.change(
@@ -76,34 +77,22 @@ def allot(draft: Draft, plan: Plan) -> Allotment:
 
 
 def _share_nodes(account: Account, bidders: Mapping[str, Decision], allotment: Allotment) -> Budget:
-    """Boots and copies bid too. The best lease on a node may exceed its budget, if it is theirs."""
+    """Boots and copies bid too."""
     bids = []
-    for uuid, record in account.records.items():
-        queued = record.state is State.QUEUED and uuid in account.instances
-        lease = lease_for_copy(account, record) if queued else record.lease
+    for uuid, record in account.present.items():
+        lease = lease_for_copy(account, record) if record.state is State.QUEUED else record.lease
         if lease and uuid not in bidders:
-            bids.append((record, lease, ""))
+            bids.append((record, lease))
     for uuid, decision in bidders.items():
         record = account.record(decision.instance)
         if isinstance(bid := _bid(account, record, decision), str):
             allotment.refused[uuid] = bid
         else:
-            bids.append((record, *bid))
-    bids.sort(key=lambda bid: rank(account, bid[0].uuid, bid[1]), reverse=True)
-    budget, leased_nodes = Budget(account), set[int]()
-    for record, lease, reason in bids:
-        if record.uuid in bidders:
-            why = budget.why_no_cores(record, lease) or budget.why_no_ram(record, lease)
-        else:
-            exempt = lease.is_for_pinning or leased_nodes.isdisjoint(lease.nodes)
-            why = None if exempt else budget.why_no_cores(record, lease)
-        if why:
-            allotment.refused[record.uuid] = why
-            continue
-        if record.uuid in bidders:
-            allotment.granted[record.uuid] = lease, reason
-        budget.take(record, lease)
-        leased_nodes.update(lease.nodes)
+            allotment.granted[uuid] = bid
+            bids.append((record, bid[0]))
+    for uuid, why in (budget := Budget(account)).share_out(bids).items():
+        allotment.refused[uuid] = why
+        allotment.granted.pop(uuid, None)
     return budget
 
 
@@ -111,9 +100,14 @@ def _bid(account: Account, record: Record, decision: Decision) -> tuple[Lease, s
     """Return the lease that a guest asks for and what it would do for it, or why there is none."""
     instance = account.instances[record.uuid]
     held, threads = record.lease if record.state is State.LEASED else None, threads_of(instance)
-    kept = held and (dataclasses.replace(held, threads=threads, caches=()), record.reason)
+
+    def kept_unless(why: str) -> tuple[Lease, str] | str:
+        return (
+            (dataclasses.replace(held, threads=threads, caches=()), record.reason) if held else why
+        )
+
     if not account.tracker.readings:  # Nothing is known yet that speaks for a lease, or against.
-        return kept or "it has not been measured yet"
+        return kept_unless("it has not been measured yet")
     if account.tracker.lasting_demand(record.uuid) < IDLE_CPUS:
         return "it is idle"
     if not held and (why := why_unfit(account, record)):
@@ -125,7 +119,7 @@ def _bid(account: Account, record: Record, decision: Decision) -> tuple[Lease, s
             return Lease(
                 outcome.cpu_nodes, threads, Trigger.PLAN, account.now, gain=1
             ), decision.reason
-        return kept or "the policy has not asked for one"
+        return kept_unless("the policy has not asked for one")
     home = account.homes[record.uuid]
     gain, for_its_nic = gain_of(account, instance, home)
     if gain <= 0 and not caches.wants_one(account, instance):

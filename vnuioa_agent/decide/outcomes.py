@@ -4,17 +4,13 @@ import dataclasses
 import math
 
 from vnuioa_agent.decide import budget
-from vnuioa_agent.decide.account import Account
+from vnuioa_agent.decide.account import CLAIM_S, STRAY_SHARE, Account
 from vnuioa_agent.decide.options import Options
 from vnuioa_agent.model.move import MoveResult, Status, Trigger
 from vnuioa_agent.model.record import HomeClaim, Move, Record, State
 
-# A copy is done when at most this share of the guest stayed behind, as shared pages do.
-_DONE_WITHIN = 0.05
 # With more than this share of the copy left behind, the guest's home is still the old one.
 _REVERTED_ABOVE = 0.5
-# How long the kernel's balancer may take to bring the pages in use, and to count them as there.
-_BALANCING_LAG_S = 120
 
 
 def place_in_queue(move: Move) -> tuple[bool, bool, float, float, int]:
@@ -36,7 +32,7 @@ def judge(
 
     `merged_mib` is the part of `stray_mib` that KSM holds in place.
     """
-    if stray_mib <= _DONE_WITHIN * guest_mib:
+    if stray_mib <= STRAY_SHARE * guest_mib:
         return Status.DONE, ""
     if merged_mib:
         rest = copy_mib - merged_mib, stray_mib - merged_mib
@@ -57,10 +53,7 @@ def start_copy(account: Account, record: Record) -> Record:
     """Return a queued guest's record as its copy begins. If it may have no lease, it has none."""
     assert record.move is not None
     lease = budget.lease_for_copy(account, record)
-    if lease and (
-        budget.Budget(account).why_no_ram(record, lease)
-        or not budget.allows_short_lease(account, record, lease)
-    ):
+    if lease and record.uuid in budget.refused_beside(account, record, lease):
         lease = None
     return record.but(state=State.COPYING, lease=lease, reason=record.move.reason)
 
@@ -75,7 +68,7 @@ def after_move(account: Account, record: Record, result: MoveResult) -> Record:
     record = record.after_move(result.status, now - gathered * account.options.cooldown_s)
     record = record.but(move=None, window=None)
     if arrived:
-        claim = HomeClaim(move.cpu_nodes, now + _BALANCING_LAG_S * account.sampled.numa_balancing)
+        claim = HomeClaim(move.cpu_nodes, now + CLAIM_S * account.sampled.numa_balancing)
         until = now + account.options.rollback_window_s
         record = record.but(claim=claim, window=window and dataclasses.replace(window, until=until))
         if record.lease and record.state is State.COPYING and account.options.plans_homes:
@@ -107,5 +100,5 @@ def after_giving_way(record: Record, now: float) -> Record:
     was, so that its next lease draws them back.
     """
     if record.state is State.LEASED and record.lease:
-        record = record.but(claim=HomeClaim(record.lease.nodes, now + _BALANCING_LAG_S))
+        record = record.but(claim=HomeClaim(record.lease.nodes, now + CLAIM_S))
     return record.but(gave_way_at=now)

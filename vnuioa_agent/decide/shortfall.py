@@ -6,13 +6,11 @@ from vnuioa_agent.decide.account import Account
 from vnuioa_agent.decide.draft import Draft, decision_for, why_pages_stay
 from vnuioa_agent.model import fit
 from vnuioa_agent.model.affinity import ByNode
-from vnuioa_agent.model.move import Trigger
+from vnuioa_agent.model.move import BATCH_MIB, Trigger
 from vnuioa_agent.model.plan import Decision
 from vnuioa_agent.model.record import Move, Record, State
 from vnuioa_agent.model.snapshot import Instance, Kind
 
-# Any process has a few pages on every node. Moving its whole guest for them would free nothing.
-_LEAST_MIB = 8
 # A guest is hidden from a paced copy if that could find less than this share of it.
 _LEAST_VISIBLE = 0.1
 
@@ -37,13 +35,14 @@ def _clear(draft: Draft, node: int, visible_mib: Mapping[str, ByNode]) -> str:
     obstacles, paced, hidden = set(), [], []
     for instance in account.instances.values():
         record, here_mib = account.record(instance), instance.resident_mib.get(node, 0)
-        if here_mib < _LEAST_MIB or instance.kind is Kind.NOVA_NUMA:
+        # Any process has a few pages on every node. Moving a guest for them would free nothing.
+        if here_mib < BATCH_MIB or instance.kind is Kind.NOVA_NUMA:
             continue
         if record.move and record.move.trigger is Trigger.SHORTFALL:
             short_mib -= freed_mib(instance, record.move.unpaced)
         elif obstacle := _obstacle(draft, instance, record):
             obstacles.add(obstacle)
-        elif freed_mib(instance, False) >= max(_LEAST_MIB, _LEAST_VISIBLE * here_mib):
+        elif freed_mib(instance, False) >= max(BATCH_MIB, _LEAST_VISIBLE * here_mib):
             paced.append(instance)
         else:
             hidden.append(instance)

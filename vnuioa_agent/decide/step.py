@@ -14,9 +14,6 @@ from vnuioa_agent.model.plan import History, Plan
 from vnuioa_agent.model.record import State
 from vnuioa_agent.model.snapshot import Instance, Snapshot
 
-# On a calm host, a search that would find nothing again is the largest cost of a cycle.
-_CALM_REPLAN_S = 35
-
 
 @dataclasses.dataclass(frozen=True)
 class Decided:
@@ -112,14 +109,18 @@ def why_unmovable(account: Account, instance: Instance, left_s: float = math.inf
 
 
 def _still_holds(previous: Decided, account: Account) -> bool:
-    """A recent plan with nothing to do holds, until something happens that it would act on."""
+    """A recent plan with nothing to do holds, until something happens that it would act on.
+
+    On a calm host, a search that would find nothing again is the largest cost of a cycle.
+    """
     then = previous.planned_from
     return (
         not (previous.plan.changes or account.overloaded)
-        and account.now < previous.planned_at + _CALM_REPLAN_S
+        and account.now < previous.planned_at + account.options.smoothing_s
         and then.is_settled
         and (then.options, then.homes) == (account.options, account.homes)
         and then.tracker.io_intensive == account.tracker.io_intensive
+        and then.tracker.seen_before == account.tracker.seen_before
         and all(
             d.instance.kind is account.instances[d.instance.uuid].kind
             for d in previous.plan.decisions

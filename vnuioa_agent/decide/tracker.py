@@ -145,6 +145,11 @@ class Tracker:
             seconds[uuid].append(instance.cpu_demand)
         return seconds
 
+    @functools.cached_property
+    def peaks(self) -> Mapping[str, float]:
+        """Each guest's highest demand in those seconds."""
+        return {uuid: max(seconds) for uuid, seconds in self.seconds.items()}
+
     def history(self, uuid: str) -> list[Instance]:
         """Return a guest as each sample that has it saw it, oldest first."""
         return [r.instances[uuid] for r in self.readings if uuid in r.instances]
@@ -166,7 +171,7 @@ class Tracker:
         others = [reading.usage.other for reading in readings]
         return Usage(
             {
-                uuid: statistics.fmean(r.work[uuid] for r in readings if uuid in r.work)
+                uuid: statistics.fmean([r.work[uuid] for r in readings if uuid in r.work])
                 for uuid in self.latest.instances
             },
             {n: statistics.fmean(other.get(n, 0) for other in others) for n in others[-1]},

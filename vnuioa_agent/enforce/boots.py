@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 
 from vnuioa_agent.decide import boots
-from vnuioa_agent.decide.account import Account
+from vnuioa_agent.decide.account import STRAY_SHARE, Account
 from vnuioa_agent.enforce.gate import Gate
 from vnuioa_agent.enforce.host_state import HostState, Seen
 from vnuioa_agent.enforce.leases import Attempt, Leases, NotStarted, Request, cause_of
@@ -29,8 +29,8 @@ LOG = logging.getLogger(__name__)
 
 # Nova starts a domain as soon as it has defined it, unless the guest is to stay stopped.
 _START_WAIT_S = 60
-# The race is lost if this much is already elsewhere. QEMU's own start-up takes some of it.
-_LOST_SHARE, _LOST_MIB = 0.05, 64
+# QEMU's own start-up touches up to this much, so that alone does not lose the race.
+_START_UP_MIB = 64
 
 
 class BootPlacer:
@@ -171,4 +171,4 @@ class BootPlacer:
 
 
 def _loses_the_race(mib: float, memory_mib: float) -> bool:
-    return mib > max(_LOST_MIB, _LOST_SHARE * memory_mib)
+    return mib > max(_START_UP_MIB, STRAY_SHARE * memory_mib)

@@ -14,12 +14,13 @@ from typing import NamedTuple
 
 from vnuioa_agent.clock import Clock
 from vnuioa_agent.decide.account import Account
+from vnuioa_agent.decide.budget import refused_beside
 from vnuioa_agent.enforce.host_state import HostState
 from vnuioa_agent.host.process import GONE
 from vnuioa_agent.model.errors import Error, Refused, Unavailable, one_line
 from vnuioa_agent.model.move import Status, Trigger
 from vnuioa_agent.model.plan import Action
-from vnuioa_agent.model.record import Record, State
+from vnuioa_agent.model.record import Lease, Record, State
 from vnuioa_agent.privsep.guests import GuestControl, NotAGuest
 from vnuioa_agent.state.entry import Entry
 from vnuioa_agent.state.journal import Journal
@@ -90,6 +91,8 @@ class Leases:
         except Exception as error:  # A fault stays with its guest.
             self.release(record, cause_of(error))
             return Attempt(record, number, error)
+        if record.lease and record.state is not State.LEASED:
+            self._make_way(self._host.account(running), record, record.lease)
         return Attempt(record, number, None)
 
     def _confine(
@@ -108,6 +111,13 @@ class Leases:
             self._widen(record)
             raise Refused(current.reason)
         self.on_taken(current)
+
+    def _make_way(self, account: Account, record: Record, lease: Lease) -> None:
+        """Release the guests that a boot or a copy has outbid, so that no node is overbooked."""
+        for uuid, why in refused_beside(account, record, lease).items():
+            if uuid != record.uuid:
+                other = account.records[uuid]
+                self.replace(other, other.released(why), Trigger.LEASE)
 
     def leave_caches(self, record: Record, reason: str) -> bool:
         """Widen a lease on caches to their node. Return false if that could not be done."""

@@ -56,7 +56,7 @@ class LeaseWatch:
     def check(self) -> None:
         """Widen the leases that cost too much or have run out, and all if we are blind."""
         leased = {uuid: record for uuid, record in self._host.records.all.items() if record.lease}
-        for uuid in list(self._watched):
+        for uuid in set(self._watched) - leased.keys():
             if not self._host.records.get(uuid, "").lease:
                 self._watched.pop(uuid, None)
         self._crowding.read(bool(leased))
@@ -95,7 +95,7 @@ class LeaseWatch:
         short_cpus = lost + bound_lost
         if (crowd.full or crowd.slowed) and short_cpus > _SHORT * wanted:
             account = self._host.account()
-            read.sort(key=lambda each: budget.rank(account, each[0].uuid, each[1]))
+            read.sort(key=lambda each: budget.rank(account, *each[:2]))
         else:
             short_cpus = 0
         for record, lease, watched in read:

@@ -1,11 +1,12 @@
 """What a lease is worth, and the room that it needs."""
 
+import dataclasses
 import unittest
 
 from tests.hosts import guest
 from tests.unit.decide.accounts import NOW, account, record
 from tests.unit.decide.plans import two_nodes
-from vnuioa_agent.decide.budget import Budget, allows_short_lease, gain_of, rank, why_unfit
+from vnuioa_agent.decide.budget import Budget, gain_of, rank, refused_beside, why_unfit
 from vnuioa_agent.model.move import Trigger
 from vnuioa_agent.model.record import Lease, State
 from vnuioa_agent.model.snapshot import Kind
@@ -13,6 +14,10 @@ from vnuioa_agent.model.snapshot import Kind
 
 def holder(name="guest", nodes=(0,), threads=4, state=State.LEASED, **fields):
     return record(name, state=state, lease=Lease(nodes, threads, Trigger.LEASE, NOW, **fields))
+
+
+def gets(budget, bidder=None, threads=4):
+    return not budget.share_out([(bidder or record(), holder(threads=threads).lease)])
 
 
 class BudgetTest(unittest.TestCase):
@@ -42,12 +47,12 @@ class BudgetTest(unittest.TestCase):
             ([10, 0], [9.9, 16], False),
         ):
             budget = Budget(account(seen, bursts={"guest": own, "other": other}))
-            self.assertEqual(fits, not budget.why_no_cores(record(), holder(threads=12).lease), own)
+            self.assertEqual(fits, gets(budget, threads=12), own)
 
     def fits(self, *samples, held=(), threads=8):
         """Return whether `guest` gets a lease beside those that are `held`."""
         budget = Budget(account(*samples), [holder(name, threads=8) for name in held])
-        return not budget.why_no_cores(record(), holder(threads=threads).lease)
+        return gets(budget, threads=threads)
 
     def test_cpus_are_left_for_bursts_of_runnable_threads_that_no_sample_shows(self):
         # Three guests of 8 threads that each use d: 3 d + 1.5 sqrt(3 d (1 - d / 8)) is 16 at 4.109.
@@ -65,7 +70,7 @@ class BudgetTest(unittest.TestCase):
         ):
             seen = [two_nodes(guest(demand=demand, vcpus=threads)) for demand in (0, 0, 12)]
             budget = Budget(account(*seen, repaid_at={"host": NOW + owed_s}))
-            self.assertEqual(fits, not budget.why_no_cores(record(), holder(threads=threads).lease))
+            self.assertEqual(fits, gets(budget, threads=threads))
 
     def test_only_cores_count_and_bound_guests_take_theirs(self):
         bound = guest("bound", demand=2, kind=Kind.NOVA_NUMA, bound_vcpus={0: 3, 1: 1})
@@ -74,8 +79,8 @@ class BudgetTest(unittest.TestCase):
     def test_the_hosts_own_threads_keep_only_a_new_lease_out(self):
         for host_cpus, fits in ((14, True), (14.1, False)):
             known = account(two_nodes(guest(demand=2), load={0: (2 + host_cpus) / 16}))
-            self.assertEqual(fits, not Budget(known).why_no_cores(record(), holder().lease))
-            self.assertIsNone(Budget(known).why_no_cores(holder(), holder().lease))
+            self.assertEqual(fits, gets(Budget(known)))
+            self.assertTrue(gets(Budget(known), holder()))
 
     def test_the_ram_that_leased_guests_have_yet_to_touch_must_fit(self):
         guests = [guest(name, resident_mib={0: 96}) for name in "ab"]
@@ -83,20 +88,30 @@ class BudgetTest(unittest.TestCase):
             budget = Budget(
                 account(two_nodes(*guests, nodes={0: {"free_mib": free_mib}})), [holder("a")]
             )
-            self.assertEqual(fits, not budget.why_no_ram(record("b"), holder().lease))
+            self.assertEqual(fits, gets(budget, record("b")))
 
-    def test_short_leases_share_the_cores_unless_one_is_alone_and_count_only_dearer_ones(self):
-        for other, threads, allowed in (
-            (holder("other", state=State.BOOTING), 12, True),
-            (holder("other", state=State.BOOTING), 13, False),
-            (holder("other", nodes=(1,), state=State.COPYING), 20, True),
-            (holder("quiet", gain=0.25), 20, True),
-            (holder("heavy", gain=0.25), 20, False),
+    def test_a_boot_outbids_only_cheaper_leases_and_may_exceed_the_cores_if_it_is_the_best(self):
+        boot = Lease((0,), 4, Trigger.BOOT, NOW, NOW + 60, gain=0.25)
+        booting = record("other", state=State.BOOTING, lease=boot)
+        for other, threads, losers in (
+            (booting, 12, []),
+            (booting, 13, ["guest"]),
+            (holder("heavy", nodes=(1,), gain=0.25), 20, []),
+            (holder("ended", gain=0.25), 20, []),
+            (holder("quiet", gain=0.25), 12, []),
+            (holder("quiet", gain=0.25), 20, ["quiet"]),
+            (holder("heavy", gain=0.25), 20, ["guest"]),
         ):
             snapshot = two_nodes(guest("quiet"), guest("heavy", io_per_s=200_000))
-            lease = Lease((0,), threads, Trigger.BOOT, NOW, NOW + 60, gain=0.25)
-            found = allows_short_lease(account(snapshot, records=[other]), record(), lease)
-            self.assertEqual(allowed, found, (other, threads))
+            lease = dataclasses.replace(boot, threads=threads)
+            found = refused_beside(account(snapshot, records=[other]), record(), lease)
+            self.assertEqual(losers, list(found), (other, threads))
+
+    def test_a_guest_that_reboots_bids_as_a_new_one(self):
+        snapshot = two_nodes(guest(), guest("heavy", io_per_s=200_000).but(name="heavy"))
+        known = account(snapshot, records=[holder("heavy", gain=0.25)], running={"heavy"})
+        boot = Lease((0,), 15, Trigger.BOOT, NOW, NOW + 60, gain=0.25)
+        self.assertEqual(["guest"], list(refused_beside(known, record(), boot)))
 
 
 class WorthTest(unittest.TestCase):
@@ -112,7 +127,7 @@ class WorthTest(unittest.TestCase):
             self.assertEqual(expected[1], for_its_nic)
 
     def ranked(self, *seen, **how):
-        return rank(account(*seen, **how), "guest", holder(gain=0.5).lease)
+        return rank(account(*seen, **how), record(), holder(gain=0.5).lease)
 
     def test_it_is_for_each_core_and_grows_with_traffic(self):
         self.assertEqual((False, 0.5), self.ranked(two_nodes(guest())))

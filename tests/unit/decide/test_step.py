@@ -109,10 +109,15 @@ class CalmHostTest(unittest.TestCase):
         self.assertEqual(NOW + after_s if again else NOW, decided.planned_at)
         return again
 
-    def test_a_plan_with_nothing_to_do_holds_for_35_seconds(self):
+    def test_a_plan_with_nothing_to_do_holds_for_the_smoothing(self):
         calm = two_nodes(guest(), guest("near", io=True))
-        self.assertFalse(self.plans_again(calm, calm, after_s=34))
-        self.assertTrue(self.plans_again(calm, calm, after_s=35))
+        self.assertFalse(self.plans_again(calm, calm, after_s=29))
+        self.assertTrue(self.plans_again(calm, calm, after_s=30))
+
+    def test_it_ends_once_a_new_guest_has_been_measured(self):
+        empty, calm = two_nodes(), two_nodes(guest())
+        previous = decide(account(empty, calm, calm))
+        self.assertIsNot(previous.plan, decide(account(calm), previous=previous).plan)
 
     def test_one_with_a_move_to_make_does_not(self):
         self.assertTrue(self.plans_again(two_nodes(FAR), two_nodes(FAR)))

@@ -163,6 +163,116 @@ class BootTest(SimulatedTestCase):
         self.assertIn("guest", self.leased_on_record())
 
 
+class StartTest(SimulatedTestCase):
+    """libvirt tells of a domain as it is defined, and again as it has started."""
+
+    def setUp(self):
+        super().setUp()
+        self.tree.write("sys/bus/pci/devices/0000:81:00.1/numa_node", SRIOV_NODE)
+        self.start()
+        self.answer()
+        self.cycles(3)
+        self.controller = self.agent.controller
+        self.starting = self.controller.boot_placer.starting
+
+    def define(self, meanwhile=lambda: None):
+        """Define a domain that does not start."""
+
+        def wait(name, cpus, seconds):
+            meanwhile()
+            self.host.clock.sleep(seconds)
+
+        self.tree.write_definition("guest", nova_xml("guest", 2, 128, IO_FLAVOR))
+        with (
+            mock.patch.object(self.controller.leases.control, "confine_at_start", wait),
+            mock.patch.object(self.controller.host, "is_blind", return_value=False),
+        ):
+            self.starting("guest", False)
+
+    def entries(self, *fields):
+        return [tuple(entry[f] for f in fields) for entry in self.document("history")["moves"]]
+
+    def test_a_new_guest_is_expected_to_be_as_its_domain_says(self):
+        self.tree.write("etc/nova/nova.conf", "[compute]\ncpu_shared_set = 0-9")
+        self.cycles(1)
+        self.boot(None, "plain", vcpus=3, mib=64, title="web-1")
+        self.boot(None, "sriov", xml=FUNCTION)
+        self.controller.publish_results()
+        plain, sriov = (result.decision.instance for result in self.results)
+        self.assertEqual(
+            ("web-1", "floating", "auto", 3, 1.5, 64, 0, {0: 0.4, 1: 0.4, 2: 0.2}, {}, {0: 1}),
+            (
+                *(plain.display_name, plain.kind, plain.workload, plain.vcpus, plain.cpu_demand),
+                *(plain.memory_mib, plain.io_per_s, plain.run_share, plain.resident_mib),
+                plain.device_share,
+            ),
+        )
+        self.assertEqual(("io", {SRIOV_NODE: 1}), (sriov.workload, sriov.device_share))
+        self.assertEqual(
+            [(0, 0, "")] * 2, [(r.duration_s, r.copied_mib, r.detail) for r in self.results]
+        )
+
+    def test_a_domain_is_waited_for_a_minute_and_placed_if_it_starts_later(self):
+        self.define()
+        self.controller.publish_results()
+        fields = "status", "detail", "duration_s", "copied_mib"
+        self.assertEqual([("skipped", "it did not start", 60.25, 0)], self.entries(*fields))
+        self.assertEqual([], self.results)
+        self.cycles(1)
+        guest = self.host.boot(nova_xml("guest", 2, 128, IO_FLAVOR), 0, node=0, touched_mib=64)
+        self.starting("guest", True)
+        self.assertEqual([0], self.lease(guest))
+
+    def test_a_pause_ends_the_wait(self):
+        self.define(lambda: self.command("pause"))
+        self.assertEqual([(0.25,)], self.entries("duration_s"))
+
+    def test_a_domain_that_is_defined_again_meanwhile_is_placed_once(self):
+        self.define(lambda: self.starting("guest", False))
+        self.assertEqual([("skipped",)], self.entries("status"))
+
+    def test_a_guest_that_was_left_unconfined_or_failed_is_not_tried_again_as_it_starts(self):
+        self.tree.write("etc/nova/nova.conf", "[compute]\ncpu_shared_set = 0-14")
+        self.cycles(1)
+        odd = nova_xml("odd", 1, 32, {}).replace("<vcpu>", '<vcpu cpuset="15">')
+        with self.assertLogs("vnuioa_agent.enforce.boots") as logs:
+            self.boot(None, "wide", 0, vcpus=14, mib=32)
+            self.host.boot(odd, 0)
+            self.assertEqual(2, len(logs.records))
+            self.starting("wide", True)
+            self.assertEqual(3, len(logs.records))
+
+    def test_one_that_could_not_be_placed_as_it_was_defined_is_as_it_starts(self):
+        with self.assertLogs("vnuioa_agent.enforce.boots", "DEBUG") as logs:
+            self.starting("guest", False)
+        said = "guest has no definition that we can read yet"
+        self.assertEqual([said], [record.getMessage() for record in logs.records])
+        self.command("pause")
+        guest = self.boot(0, mib=32, specs=IO_FLAVOR)
+        self.starting("guest", False)
+        self.command("resume")
+        self.starting("guest", True)
+        self.assertEqual([0], self.lease(guest))
+
+    def test_the_race_is_lost_beyond_64_mib_and_a_twentieth_of_the_ram(self):
+        for mib, touched_mib in ((128, 64), (128, 66), (2000, 100), (2000, 102)):
+            xml = nova_xml("guest", 2, mib, {}, FUNCTION)
+            guest = self.host.boot(xml, 0, node=0, touched_mib=touched_mib)
+            self.starting("guest", True)
+            self.host.destroy(guest)
+        lost = "the race with QEMU was lost, and {} MiB are on other nodes"
+        self.assertEqual(
+            [
+                ("done", ""),
+                ("reverted", lost.format(66)),
+                ("done", ""),
+                ("reverted", lost.format(102)),
+            ],
+            self.entries("status", "detail"),
+        )
+        self.assertEqual(lost.format(102), self.record(guest).reason)
+
+
 class BootLeaseTest(SimulatedTestCase):
     def setUp(self):
         super().setUp()
@@ -203,6 +313,20 @@ class BootLeaseTest(SimulatedTestCase):
         self.tree.write(f"sys/devices/system/node/node{SRIOV_NODE}/meminfo", meminfo)
         self.cycles(1)
         self.assertIn(self.lease(self.boot(None, xml=FUNCTION)), ([1], [3]))
+
+    def test_the_guest_that_a_boot_outbids_is_released_at_once(self):
+        quiet = self.boot(0, "quiet", demand=1.5)
+        self.cycles(5)
+        self.assertEqual([0], self.lease(quiet))
+        guest = self.boot(None, vcpus=3, specs=IO_FLAVOR)
+        self.assertEqual(([0], []), (self.lease(guest), self.lease(quiet)))
+        self.answer()
+        self.agent.controller.publish_results()
+        last = self.document("history")["moves"][-1]
+        reason = "no cores are left for leases on node 0"
+        self.assertEqual(
+            ("quiet", "lease", reason), (last["name"], last["trigger"], last["reason"])
+        )
 
     def test_idle_guests_do_not_all_get_one_home(self):
         guests = []

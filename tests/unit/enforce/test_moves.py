@@ -303,7 +303,7 @@ class TroubleTest(SimulatedTestCase):
         self.assert_result("reverted", "128 MiB would not move")
         self.assertEqual((0, [2]), (self.results[0].copied_mib, self.host.nodes_of(self.guest)))
         self.cycles(4)
-        self.assertIn("cooldown after a move, for 5 min", self.agent.plan.decisions[0].reason)
+        self.assertIn("cooldown after a move, for 4 min", self.agent.plan.decisions[0].reason)
 
     def test_pages_that_stay_under_kernel_balancing_are_left_to_it(self):
         self.tree.write("proc/sys/kernel/numa_balancing", 1)
