@@ -96,26 +96,29 @@ class Copier:
                 self._lock.release()
 
     def _queue(self) -> list[tuple[Record, Move]]:
-        records = self._host.records.all.values()
-        queued = [(r, r.move) for r in records if r.move and r.state is State.QUEUED]
+        """Return the moves that could begin now, in their order."""
         guests = self._host.seen.tracker.latest.instances if self._host.seen else {}
+        queued = [
+            (record, record.move)
+            for uuid, record in self._host.records.all.items()
+            if record.move and record.state is State.QUEUED and uuid in guests
+            if not self._gate.why_halted(by_hand=record.moves_by_hand)
+        ]
 
         def place(each: tuple[Record, Move]) -> tuple[object, ...]:
-            guest = guests.get(each[0].uuid) if each[1].unpaced else None
-            size_mib = sum(guest.resident_mib.values()) if guest else 0
-            return *outcomes.place_in_queue(each[1]), size_mib
+            size_mib = sum(guests[each[0].uuid].resident_mib.values())
+            return *outcomes.place_in_queue(each[1]), each[1].unpaced * size_mib
 
         return sorted(queued, key=place)
 
     def _partners(self, move: Move) -> list[Record]:
         """Return the queued guests that the same plan moves along with one."""
-        group = move.queued_at, move.urgency or -1
-        return [r for r, its in self._queue() if (its.queued_at, its.urgency) == group]
+        group, records = (move.queued_at, move.urgency or -1), self._host.records.all.values()
+        queued = (r for r in records if r.state is State.QUEUED)
+        return [r for r in queued if r.move and (r.move.queued_at, r.move.urgency) == group]
 
     def _start_next(self) -> bool:
         for record, move in self._queue():
-            if self._gate.why_halted(by_hand=record.moves_by_hand):
-                continue
             if not self._leases.journal.writable():
                 break
             account = self._host.account()
