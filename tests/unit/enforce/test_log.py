@@ -119,6 +119,30 @@ class MoveTest(LogTestCase):
             [e for e in self.history_of("trigger", "status", "detail") if e[0] != "lease"],
         )
 
+    def test_only_a_move_that_left_more_undone_than_expected_is_a_warning(self):
+        for balancing, line in (
+            (0, "WARNING move to node 0 partial (32 MiB would not move), 96 MiB copied"),
+            (1, "INFO move to node 0 partial (32 MiB are left to the kernel), 96 MiB copied"),
+        ):
+            self.doCleanups()
+            self.setUp()
+            self.tree.write("proc/sys/kernel/numa_balancing", balancing)
+            guest, move = self.boot(2, io=TRAFFIC), self.host.move
+            self.host.move = lambda *args, g=guest, move=move: g.copied_mib >= 96 or move(*args)
+            self.start()
+            self.cycles(2)
+            released = "INFO released, as it is to be moved"
+            with self.assert_logs(released, f"{line}: gets closer to its NIC", guest=guest):
+                self.cycles(1)
+
+    def test_a_starved_guests_release_is_told_as_a_move_is(self):
+        guest = self.boot(0, io=TRAFFIC, demand=2)
+        self.start()
+        self.wait(10)
+        self.host.start_hog(range(4), 8)
+        with self.assert_logs("INFO release done: it was losing 78% of its CPU time", guest=guest):
+            self.wait(3)
+
 
 class BootTest(LogTestCase):
     def setUp(self):

@@ -9,6 +9,8 @@ from tests.unit.simulated import ALL_CPUS, NIC_CPUS, PINNED, TRAFFIC, SimulatedT
 from vnuioa_agent.host.domain import parse_domain
 from vnuioa_agent.host.scope import Scope, Selection
 from vnuioa_agent.model.errors import Unavailable
+from vnuioa_agent.model.snapshot import Kind
+from vnuioa_agent.sampler.guest import GuestMeter
 from vnuioa_demo.guest import nova_xml
 
 KEEP = "[moves]\nrelease_on_stop = false\n"
@@ -90,6 +92,52 @@ class AdoptionTest(SimulatedTestCase):
         self.assertEqual(
             ([], "the CPUs that it may use have changed"),
             (self.lease(guest), self.record(guest).reason),
+        )
+
+
+class ReasonTest(SimulatedTestCase):
+    def setUp(self):
+        super().setUp()
+        self.guest = self.boot(0, io=TRAFFIC)
+        self.start()
+        self.answer()
+        self.cycles(3)
+
+    def released(self):
+        self.cycles(1)
+        last = self.document("history")["moves"][-1]
+        self.assertEqual(("upkeep", "release"), (last["trigger"], last["action"]))
+        return last["reason"]
+
+    def test_a_guest_that_is_opted_out(self):
+        self.guest.domain = dataclasses.replace(self.guest.domain, kind=Kind.FOREIGN)
+        self.assertEqual("it is opted out", self.released())
+
+    def test_a_guest_that_is_pinned(self):
+        self.guest.domain = dataclasses.replace(self.guest.domain, kind=Kind.NOVA_NUMA)
+        self.assertEqual("it has been pinned", self.released())
+
+    def test_a_guest_that_cannot_be_measured(self):
+        with mock.patch.object(GuestMeter, "measure", side_effect=ValueError):
+            self.assertEqual("it cannot be measured", self.released())
+
+    def test_a_guest_that_libvirt_no_longer_lists_is_released_and_then_forgotten(self):
+        with mock.patch.object(self.host, "domains", return_value=[]):
+            self.agent.controller.host.owe(self.guest.domain.uuid, 1)
+            self.cycles(1)
+            self.assertEqual(
+                ([], "it is gone"), (self.lease(self.guest), self.record(self.guest).reason)
+            )
+            self.cycles(1)
+        state = self.agent.controller.host
+        self.assertEqual(({}, set()), (state.records.all, state.repaid_at.keys() - {"host"}))
+
+    def test_a_boots_lease_ends_with_its_agent(self):
+        booting = self.boot(None, "booting")
+        self.agent.controller.journal.close()
+        self.start()
+        self.assertEqual(
+            ([], "the last agent ended"), (self.lease(booting), self.record(booting).reason)
         )
 
 
