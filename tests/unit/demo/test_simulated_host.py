@@ -160,7 +160,7 @@ class CpuTest(HostTestCase):
         self.assertEqual([(2.5, 0), (7.5, 2.5)], list(map(self.ran_and_waited_s, (small, large))))
         self.assertEqual(30, self.cpu_stat_s(large, "usage_usec"))
         self.assertEqual([(10, 2.5)] * 4 + [(0, 0)] * 12, self.queues_s())
-        idle = [ticks.idle > 0 for ticks in read_cpu_ticks(self.root).values()]
+        idle = [idle > 0 for _, idle in read_cpu_ticks(self.root).values()]
         self.assertEqual([False] * 4 + [True] * 12, idle)
 
     def test_a_free_guest_spills_from_a_full_node_and_nobody_waits(self):
