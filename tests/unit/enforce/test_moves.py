@@ -31,6 +31,16 @@ class MoveTest(SimulatedTestCase):
         self.assertEqual([("guest", "done")], self.outcomes())
         self.assertEqual(128, self.results[0].copied_mib)
 
+    def test_a_calm_host_is_not_planned_in_every_cycle(self):
+        self.boot(2)
+        self.start()
+        self.cycles(4)
+        plans = []
+        for _ in range(6):
+            self.cycles(1)
+            plans.append(self.agent.controller.decided.planned_at)
+        self.assertEqual([1, 3, 2], [plans.count(at) for at in sorted(set(plans))])
+
     def test_observe_mode_never_moves(self):
         guest = self.boot(2, io=TRAFFIC, demand=3.9, vcpus=4)
         self.start("observe")

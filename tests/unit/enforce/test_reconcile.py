@@ -85,6 +85,17 @@ class AdoptionTest(SimulatedTestCase):
         self.cycles(3)
         self.assertEqual(([], [1]), (self.document("history")["moves"], self.lease(guest)))
 
+    def test_after_a_lost_journal_an_observing_agent_releases_only_what_it_first_finds(self):
+        self.start("observe")
+        self.agent.stop()
+        self.agent.machine.journal_file.write_text("nonsense")
+        found, later = self.boot(1, "found"), self.boot(1, "later")
+        self.confine(found, "4-7")
+        self.start("observe")
+        self.confine(later, "4-7")
+        self.cycles(2)
+        self.assertEqual(([], [1]), (self.lease(found), self.lease(later)))
+
     def test_one_that_has_only_some_of_its_nodes_cpus_is_released(self):
         guest = self.boot(1)
         self.confine(guest, "4-5")
