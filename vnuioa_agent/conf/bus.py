@@ -21,6 +21,10 @@ def importing_oslo_messaging() -> Iterator[None]:
             from oslo_service.backend import BackendType, register_backend_default_hook
 
             register_backend_default_hook(lambda: BackendType.THREADING)
+        # As this loads, eventlet briefly puts green modules in the place of `threading` and `time`.
+        # A thread that imported one just then would hang later, so it must load before any starts.
+        import futurist  # noqa: F401
+
         yield
 
 
