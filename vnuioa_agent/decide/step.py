@@ -61,10 +61,7 @@ def decide(
     if previous and _still_holds(previous, account):
         plan, planned_at = previous.plan, previous.planned_at
     else:
-        recent = {uuid: r.recent_moves(account.now) for uuid, r in account.records.items()}
-        why = {u: why_unmovable(account, i, left_s) for u, i in account.instances.items()}
-        fixed = {**{uuid: reason for uuid, reason in why.items() if reason}, **held}
-        history = History(fixed, account.tracker.io_intensive, recent)
+        history = _history(account, held, left_s)
         plan = account.options.policy(account.for_policy(), history, account.options.settings)
         planned_at = account.now
     if account.is_settled and not halted:
@@ -106,6 +103,17 @@ def why_unmovable(account: Account, instance: Instance, left_s: float = math.inf
     if moves.copy_s(options, instance, ()) + 2 * options.interval_s > left_s:
         return "its copy would not end within this period of the trial"
     return None
+
+
+def _history(account: Account, held: Mapping[str, str], left_s: float) -> History:
+    now, cooldown_s, records = account.now, account.options.cooldown_s, account.records
+    why = {u: why_unmovable(account, i, left_s) for u, i in account.instances.items()}
+    return History(
+        {**{uuid: reason for uuid, reason in why.items() if reason}, **held},
+        account.tracker.io_intensive,
+        {uuid: record.recent_moves(now) for uuid, record in records.items()},
+        {u for u, r in records.items() if r.move or r.cooldown_ends(cooldown_s) > now} - {*held},
+    )
 
 
 def _still_holds(previous: Decided, account: Account) -> bool:

@@ -1,7 +1,7 @@
 """What a policy is told about the recent past, and what it decides."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from vnuioa_agent.model.affinity import ByNode, Locality, locality, shares
@@ -24,12 +24,14 @@ class Action(StrEnum):
 class History:
     """`held` gives the guests that may not move now, with why. They may still be released.
 
-    `recent_moves` has each guest's decaying count of moves and failures.
+    `recent_moves` has each guest's decaying count of moves and failures. Those that are `cooling`
+    are held only by a move or its cooldown.
     """
 
     held: Mapping[str, str] = dataclasses.field(default_factory=dict)
     io_intensive: frozenset[str] = frozenset()
     recent_moves: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    cooling: Collection[str] = ()
 
 
 def is_io_intensive(instance: Instance, history: History, settings: Settings) -> bool:

@@ -7,6 +7,7 @@ from vnuioa_agent.model.fit import Nodes
 from vnuioa_agent.model.plan import Action, Decision, History, Outcome, is_io_intensive, project
 from vnuioa_agent.model.settings import Settings
 from vnuioa_agent.model.snapshot import Instance, Kind, Snapshot
+from vnuioa_agent.policies import worth
 
 _UNTOUCHABLE = {
     Kind.NOVA_NUMA: "Nova pinned it",
@@ -26,6 +27,8 @@ class Guest:
     fixed: str | None
     pages_fixed: str | None
     recent_moves: float = 0
+    cooling: bool = False
+    io_weight: float = 1
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -93,6 +96,8 @@ def guests_of(snapshot: Snapshot, history: History, settings: Settings) -> list[
                 fixed=_UNTOUCHABLE.get(instance.kind, host_fixed or held),
                 pages_fixed="its memory cannot move while it runs" if pinned else host_pages_fixed,
                 recent_moves=history.recent_moves.get(instance.uuid, 0),
+                cooling=instance.uuid in history.cooling,
+                io_weight=worth.io_weight(instance, io_intensive and settings.live),
             )
         )
     return guests

@@ -11,8 +11,9 @@ from vnuioa_agent.model.snapshot import Instance
 
 # The CPU-seconds that any move is taken to cost its guest, and each MiB of its copy.
 _MOVE_CPU_S, _CPU_S_PER_MIB = 12, 1 / 1024
-# Each of a guest's recent moves divides the expected life of its next by this.
-_SHORTER_LIFE = 8
+# Each of a guest's recent moves divides the expected life of its next by this, over its I/O weight.
+# One with heavy traffic is the last to be moved away again.
+_SHORTER_LIFE = 12
 # The score is the same for any I/O guest, but one whose work is all traffic gains several times as
 # much beside its NIC as one that is just over the threshold. A CPU serves about so many requests.
 _ALL_IO_WEIGHT, _ALL_IO_PER_CPU_S = 4, 100_000
@@ -33,9 +34,11 @@ def benefit(instance: Instance, gain: float, io_intensive: bool) -> float:
     return gain * instance.cpu_demand * io_weight(instance, io_intensive)
 
 
-def cost(copied_mib: float, settings: Settings, recent_moves: float = 0) -> float:
+def cost(
+    copied_mib: float, settings: Settings, recent_moves: float = 0, weight: float = 1
+) -> float:
     """Return the worth that a move uses up. In a lasting state any gain repays it in the end."""
     if settings.payback_s is None:
         return 0.0
-    life_s: float = settings.payback_s / _SHORTER_LIFE**recent_moves
+    life_s: float = settings.payback_s / (_SHORTER_LIFE / weight) ** recent_moves
     return (_MOVE_CPU_S + copied_mib * _CPU_S_PER_MIB) / max(life_s, EPSILON)

@@ -92,5 +92,7 @@ class WorthTest(unittest.TestCase):
         self.assertEqual(4, worth.benefit(uncounted, 0.5, True))
 
     def test_a_move_costs_twelve_seconds_and_one_for_each_gib_over_its_expected_life(self):
-        costs = [worth.cost(3072, Settings(payback_s=600), moves) for moves in (0, 1, 2)]
-        self.assertEqual(([0.025, 0.2, 1.6], 0), (costs, worth.cost(3072, Settings())))
+        for weight, expected in ((1, [0.025, 0.3, 3.6]), (4, [0.025, 0.075, 0.225])):
+            costs = (worth.cost(3072, Settings(payback_s=600), n, weight) for n in (0, 1, 2))
+            self.assertEqual(expected, [round(cost, 9) for cost in costs])
+        self.assertEqual(0, worth.cost(3072, Settings()))

@@ -1,5 +1,6 @@
 """A snapshot as a knapsack problem: the choices that the rules allow, and the capacities."""
 
+import math
 import operator
 from collections.abc import Collection, Sequence
 
@@ -42,7 +43,7 @@ class Problem:
         self._memory_of = {n: len(ids) + number for number, n in enumerate(ids)}
         self.overloaded = rules.overloaded_nodes(snapshot, settings)
         self.too_dear = rules.too_dear(snapshot, guests, settings)
-        room = Room.of(snapshot, settings)
+        self.awaited, room = rules.awaited(guests), Room.of(snapshot, settings)
 
         self.guests: list[Guest] = []
         self.choices: list[list[Choice]] = []
@@ -100,10 +101,14 @@ class Problem:
             if gain < 0 and guest in self.too_dear:
                 continue
             worth, paying = rules.value(guest, score, a_m, copied_mib, settings)
-            if not paying and (parted or crowded):
+            if self.awaited and rules.keeps_out(guest, cpu_nodes, self.awaited):
+                worth, paying = min(worth, 0) - demand, False
+            if not paying:
                 shed = self._cpus_shed(guest, crowded, cpu_nodes)
                 if (parted or shed) and not rules.worth_its_relief(shed, copied_mib, settings):
                     continue
+                if not (shed or rules.may_make_room(guest, copied_mib, settings)):
+                    worth = -math.inf  # It is still listed, to say why the guest stays.
             if not memory_nodes:
                 pages = pages_now
             elif len(memory_nodes) == 1 and self._reuse_memory:

@@ -18,7 +18,7 @@ class Reasons:
     """Explains a finished draft."""
 
     def __init__(self, draft: PlanDraft, problem: Problem) -> None:
-        self._draft, self._settings, self._too_dear = draft, draft.settings, problem.too_dear
+        self._draft, self._settings, self._problem = draft, draft.settings, problem
         self._choices: Mapping[Guest, Sequence[Choice]] = dict(
             zip(problem.guests, problem.choices, strict=True)
         )
@@ -94,6 +94,8 @@ class Reasons:
             would_pay = rules.pays(dataclasses.replace(guest, recent_moves=0), wanted, settings)
             why = "has moved too often" if would_pay else "is too idle"
             return f"{better}, but it {why} for a move to pay"
+        if rules.keeps_out(guest, wanted.cpu_nodes, self._problem.awaited):
+            return f"{better}, but a guest with far more traffic is to go there after its cooldown"
         if (node := room.short_of_cpu(wanted)) is not None:
             load = room.load[node] + wanted.added_load[node]
             limit = f"over the limit of {settings.fill_limit:.0%}"
@@ -118,7 +120,7 @@ class Reasons:
                 cpus = guest.instance.run_share[node] * guest.instance.cpu_demand
                 if not rules.worth_its_relief(cpus, 0, self._settings):
                     why = "it is too idle to relieve it"
-                elif guest in self._too_dear:
+                elif guest in self._problem.too_dear:
                     why = "guests with less traffic are to leave first"
                 else:
                     why = "no other node can take this guest"
