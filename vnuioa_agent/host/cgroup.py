@@ -1,6 +1,7 @@
 """A guest's cgroup (v2): the parent of QEMU's `emulator` cgroup, which holds all its threads."""
 
 import dataclasses
+import errno
 import functools
 import itertools
 import os
@@ -11,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from vnuioa_agent.host.files import read, read_ids, read_optional
 from vnuioa_agent.host.process import Process
 from vnuioa_agent.model.backports import Self
+from vnuioa_agent.model.errors import Refused
 from vnuioa_agent.model.idlist import format_ids
 
 MOUNT = "sys/fs/cgroup"
@@ -105,7 +107,13 @@ class Cgroup:
 
     def set_cpus(self, cpus: Collection[int]) -> None:
         """Move every thread of the guest at once."""
-        (self.directory / "cpuset.cpus").write_text(format_ids(cpus) + "\n")
+        try:
+            (self.directory / "cpuset.cpus").write_text(format_ids(cpus) + "\n")
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            # Before Linux 5.17, this set must hold those that libvirt gave the children.
+            raise Refused("the kernel is too old to narrow a cpuset that Nova gave") from None
 
     @functools.cached_property
     def _levels(self) -> tuple[Path, ...]:

@@ -1,5 +1,6 @@
 """What the privileged side checks for itself, whatever the daemon asks of it."""
 
+import errno
 import threading
 from unittest import mock
 
@@ -39,6 +40,12 @@ class ControlTest(SimulatedTestCase):
         ):
             self.tree.write(f"proc/{self.guest.pid}/cgroup", f"0::/{cgroup}")
             self.assert_neither_confines_nor_moves("guest", "not in a cgroup that libvirt made")
+
+    def test_an_old_kernel_that_keeps_a_guest_to_its_own_cpuset_is_named_as_the_cause(self):
+        with mock.patch("pathlib.Path.write_text", side_effect=OSError(errno.EBUSY, "Busy")):
+            self.assertRaisesRegex(
+                Refused, "kernel is too old", self.control.confine, "guest", [0, 1]
+            )
 
     def test_a_path_is_not_a_name(self):
         self.assert_neither_confines_nor_moves("../qemu/guest", "not the name of a domain")
