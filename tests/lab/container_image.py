@@ -53,14 +53,14 @@ def _store():
     store = archive().with_suffix(".ext4")
     if not store.exists():
         root, building = CACHE / "loaded", store.with_suffix(".building")
-        _as_root("rm", "-rf", root)
+        images.run_as_root("rm", "-rf", root)
         _buildah("pull", "--quiet", f"docker-archive:{archive()}", root=root)
         building.write_bytes(b"")
         size = f"{archive().stat().st_size * 3 // 2 >> 20}M"
-        _as_root(
+        images.run_as_root(
             "/sbin/mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-d", root, building, size
         )
-        _as_root("rm", "-rf", root)
+        images.run_as_root("rm", "-rf", root)
         building.rename(store)
     return store
 
@@ -99,7 +99,7 @@ def _base():
     if not base.exists():
         files, building = CACHE / "files.tar", base.with_suffix(".building")
         mirror = os.environ.get("VNUIOA_LAB_MIRROR")
-        _as_root(
+        images.run_as_root(
             *("mmdebstrap", "--mode=root", "--variant=minbase", "--dpkgopt=force-unsafe-io"),
             *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale", "man")),
             *("bookworm", files, *filter(None, [mirror])),
@@ -125,11 +125,7 @@ def _pip_options():
 
 def _buildah(*arguments, root=CACHE / "storage"):
     places = ("--root", root, "--runroot", root.with_suffix(".run"))
-    _as_root("buildah", "--storage-driver=overlay", *places, *arguments)
-
-
-def _as_root(*command):
-    images.run(*(["sudo"] if os.geteuid() else []), *command)
+    images.run_as_root("buildah", "--storage-driver=overlay", *places, *arguments)
 
 
 if __name__ == "__main__":

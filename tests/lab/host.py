@@ -259,15 +259,15 @@ def shared_host():
 
 
 @contextlib.contextmanager
-def booted_host(cabled_to=None, nvme_files=None, layout=RING, fresh=False):
+def booted_host(cabled_to=None, nvme_files=None, layout=RING, fresh=False, suite=images.SUITE):
     """Boot a host. Unless it is to stay `fresh`, install the package built from this checkout."""
     with tempfile.TemporaryDirectory(prefix="vnuioa-lab-") as directory:
-        host = Host(images.host_image(), Path(directory), cabled_to, nvme_files, layout)
+        host = Host(images.host_image(suite), Path(directory), cabled_to, nvme_files, layout)
         try:
             wheel = images.wheel(Path(directory))
             _set_up(host, images.guest_kernel(Path(directory)))
             if fresh:
-                host.run("rm -r /opt/vnuioa")
+                host.run("rm -rf /opt/vnuioa")
             else:
                 _install(host, wheel)
             yield host

@@ -16,10 +16,15 @@ HERE = Path(__file__).parent
 PROJECT = HERE.parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vnuioa" / "lab"
 SUITE_OF_KERNEL = {"6.1": "bookworm", "6.12": "trixie", "newest": "trixie-backports"}
+SUITE, OLD_SUITE = "bookworm", "bullseye"
 
 
 def run(*command):
     subprocess.run(command, check=True, stdout=sys.stderr)
+
+
+def run_as_root(*command):
+    run(*(("sudo", "--preserve-env=VNUIOA_LAB_MIRROR") if os.geteuid() else ()), *command)
 
 
 def requirements():
@@ -29,10 +34,22 @@ def requirements():
     return [name for name in wanted if not name.startswith("libvirt-python")]
 
 
-def host_image():
-    """Return the directory that holds the host's image, building it if its inputs changed."""
-    suite = SUITE_OF_KERNEL[os.environ.get("VNUIOA_LAB_KERNEL", "6.1")]
-    digest = hashlib.sha256(repr([suite, *requirements()]).encode())
+def download_wheels(directory, python=None):
+    """Fetch the agent's dependencies for any of the lab's hosts, and for its Python or this one."""
+    run(
+        *(python or sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"),
+        *(() if python else ("--python-version=3.11",)),
+        *("--dest", directory),
+        *(f"--platform=manylinux{tag}_x86_64" for tag in ("2014", "_2_28")),
+        *requirements(),
+    )
+
+
+def host_image(suite=SUITE):
+    """Return the directory that holds a host's image, building it if its inputs changed."""
+    kernel = os.environ.get("VNUIOA_LAB_KERNEL", "6.1") if suite == SUITE else "6.1"
+    suites = suite, SUITE_OF_KERNEL[kernel]
+    digest = hashlib.sha256(repr([*suites, *requirements()]).encode())
     for path in sorted((HERE / "image").rglob("*")):
         if path.is_file():
             digest.update(path.name.encode() + path.read_bytes())
@@ -44,14 +61,9 @@ def host_image():
     shutil.rmtree(building, ignore_errors=True)
     building.mkdir(parents=True)
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", building / "key")
-    run(
-        *(sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"),
-        *("--python-version=3.11", "--dest", building / "wheels"),
-        *(f"--platform=manylinux{tag}_x86_64" for tag in ("2014", "_2_28", "_2_34")),
-        *requirements(),
-    )
-    sudo = ("sudo", "--preserve-env=VNUIOA_LAB_MIRROR") if os.geteuid() else ()
-    run(*sudo, HERE / "image" / "build.sh", building, suite)
+    if suite == SUITE:
+        download_wheels(building / "wheels")
+    run_as_root(HERE / "image" / "build.sh", building, *suites)
     return building.rename(image)
 
 

@@ -1,11 +1,13 @@
 #!/bin/bash
 # Build the lab host's disk, kernel and initrd in DIR, and unpack the QEMU that runs it. Needs root.
-# Usage: build.sh DIR SUITE, where the kernel is that of a Debian suite, and all else is bookworm's.
-# DIR/wheels holds the agent's dependencies, and DIR/key.pub the key that may log in.
+# Usage: build.sh DIR SUITE KERNEL_SUITE, where the last two name Debian's releases.
+# DIR/key.pub is the key that may log in. Given the agent's dependencies in DIR/wheels, the host gets
+# those and all that any test needs. Otherwise it gets only what runs guests.
 set -euo pipefail
 
 out=$1
-kernel_suite=$2
+suite=$2
+kernel_suite=$3
 base_suite=${kernel_suite%-backports}
 overlay=$(dirname "$(realpath "$0")")/overlay
 root=$out/root
@@ -13,10 +15,12 @@ trap 'rm -rf --one-file-system "$root" "$out/kernel"' EXIT
 
 packages=(
     initramfs-tools zstd systemd-sysv udev dbus kmod procps openssh-server
-    iproute2 iputils-ping numactl numad irqbalance apparmor e2fsprogs openvswitch-switch
+    iproute2 iputils-ping numactl apparmor e2fsprogs
     libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-utils
-    python3-venv python3-libvirt systemd-container iperf3 fio
-    ovn-central ovn-host podman crun docker.io
+    python3-venv python3-libvirt systemd-container
+)
+[[ ! -d $out/wheels ]] || packages+=(
+    numad irqbalance openvswitch-switch iperf3 fio ovn-central ovn-host podman crun docker.io
 )
 
 mmdebstrap --mode=root --variant=apt --include="${packages[*]}" \
@@ -25,7 +29,7 @@ mmdebstrap --mode=root --variant=apt --include="${packages[*]}" \
     --dpkgopt='path-exclude=/usr/share/locale/*' \
     --dpkgopt='path-exclude=/usr/share/man/*' \
     --essential-hook="cp -r '$overlay/.' \"\$1\"" \
-    bookworm "$root" ${VNUIOA_LAB_MIRROR:+"$VNUIOA_LAB_MIRROR"}
+    "$suite" "$root" ${VNUIOA_LAB_MIRROR:+"$VNUIOA_LAB_MIRROR"}
 
 install -D -m 600 "$out/key.pub" "$root/root/.ssh/authorized_keys"
 echo lab > "$root/etc/hostname"
@@ -43,12 +47,12 @@ mmdebstrap --mode=root --variant=extract --include=linux-image-amd64 \
     "$base_suite" "$out/kernel" ${VNUIOA_LAB_MIRROR:+"$VNUIOA_LAB_MIRROR"}
 modules=$(find "$out/kernel" -path '*/lib/modules/*' -name '*-amd64' -prune -print -quit)
 release=${modules##*/}
-mkdir -p "$root/usr/lib/modules"
+mkdir -p "$root/lib/modules"
 # Older packages have these two in /boot, and newer ones beside the modules.
 find "$out/kernel" -type f -name 'vmlinuz*' -exec cp {} "$out/vmlinuz" ';' -quit
 find "$out/kernel" -type f '(' -path '*/boot/config-*' -o -path "$modules/config" ')' \
     -exec cp {} "$root/boot/config-$release" ';' -quit
-mv "$modules" "$root/usr/lib/modules"
+mv "$modules" "$root/lib/modules"
 in_root depmod "$release"
 in_root update-initramfs -c -k "$release"
 
@@ -56,15 +60,18 @@ in_root systemctl --quiet enable systemd-networkd
 in_root systemctl --quiet mask systemd-networkd-wait-online libvirt-guests getty@tty1 \
     apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap \
     fstrim.timer
-in_root systemctl --quiet disable irqbalance numad iperf3 ovn-central ovn-host \
-    containerd docker.service docker.socket podman.service podman.socket podman-restart \
-    podman-auto-update.service podman-auto-update.timer
 
-# Installed here at native speed. Only vnuioa itself is installed under emulation.
-cp -r "$out/wheels" "$root/tmp/wheels"
-in_root python3 -m venv --system-site-packages /opt/vnuioa
-in_root sh -c '/opt/vnuioa/bin/pip install --quiet --no-index --no-deps /tmp/wheels/*.whl'
-rm -r "$root/tmp/wheels"
+if [[ -d $out/wheels ]]; then
+    in_root systemctl --quiet disable irqbalance numad iperf3 ovn-central ovn-host \
+        containerd docker.service docker.socket podman.service podman.socket podman-restart \
+        podman-auto-update.service podman-auto-update.timer
+
+    # Installed here at native speed. Only vnuioa itself is installed under emulation.
+    cp -r "$out/wheels" "$root/tmp/wheels"
+    in_root python3 -m venv --system-site-packages /opt/vnuioa
+    in_root sh -c '/opt/vnuioa/bin/pip install --quiet --no-index --no-deps /tmp/wheels/*.whl'
+    rm -r "$root/tmp/wheels"
+fi
 
 cp "$root"/boot/initrd.img-* "$out/initrd"
 mke2fs -q -t ext4 -d "$root" "$out/disk" 8G

@@ -1,17 +1,15 @@
-"""A host that merges pages, and whose libvirt has the modular daemon's socket name."""
+"""A host that merges pages."""
 
 from tests.lab.base import LabTestCase
 from tests.lab.host import NIC_NODE
 
 KSM = "/sys/kernel/mm/ksm"
-# Debian has no virtqemud. It serves the same protocol as libvirtd, on a socket of this name.
-RENAME = "cd /run/libvirt; mv {}-sock-ro {}-sock-ro"
 
 
-class HabitsTest(LabTestCase):
-    def test_slow_through_virtqemuds_socket_a_merged_guest_is_copied_once_and_says_what_stays(self):
-        self.host.run(RENAME.format("libvirt", "virtqemud"))
-        self.addCleanup(self.host.run, RENAME.format("virtqemud", "libvirt"))
+class MergedPagesTest(LabTestCase):
+    def test_slow_a_merged_guest_is_copied_once_and_says_what_stays(self):
+        # On Linux 6.1, balancing hides an idle guest's pages from KSM too.
+        self.stop_balancing()
         guest, twin = (self.guest("floating", 2, vcpus=1) for _ in range(2))
 
         def merged_mib():
