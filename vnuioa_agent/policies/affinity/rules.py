@@ -82,7 +82,7 @@ def value(
     One that does not counts for less than staying, so the search makes it only for others.
     """
     gain = score - guest.stay.locality.score
-    benefit = gain * guest.instance.cpu_demand * guest.io_weight
+    benefit = worth.benefit(guest.instance, gain, guest.io_intensive and settings.live)
     cost = worth.cost(copied_mib, settings, guest.recent_moves, guest.io_weight)
     paying = benefit > cost + EPSILON and gains_enough(gain, settings) and not is_parted(guest, a_m)
     return (benefit if paying else min(benefit, 0.0)) - cost, paying
