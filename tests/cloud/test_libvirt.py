@@ -33,8 +33,11 @@ COMPUTE = {
 
 
 class LibvirtTest(LabTestCase):
+    def lab_host(self):
+        return self.enterContext(booted_host(nvme_files=sysconfig.get_path("purelib")))
+
     def setUp(self):
-        self.host = self.enterContext(booted_host(nvme_files=sysconfig.get_path("purelib")))
+        super().setUp()
         self.cloud = shared_cloud()
         images.guest_kernel(self.cloud.directory)
         for service in ("bus", "keystone", "placement", "stubs"):

@@ -1,9 +1,11 @@
 """A test that runs the installed daemon, under its own systemd unit, on the lab host."""
 
+import contextlib
 import json
 import re
 import sys
-import unittest
+
+import testtools
 
 from tests.lab.guests import Guest, cpu_list
 from tests.lab.host import BALANCING, CPUS_PER_NODE, NODES, cpus_of, shared_host, wait_for
@@ -28,7 +30,7 @@ DEFAULT_PACE = "[DEFAULT]\nsample_interval = 10\n[moves]\nsmoothing = 60\n"
 # Each cycle logs every guest's locality, which would crowd out what happened.
 RECENT_LOG = r"""
 log=/var/log/vnuioa.log
-{ grep -v messaging.notification $log | tail -n 20; tail -n 1 $log; } | cut -c -600
+{ grep -v messaging.notification $log | tail -n 30; tail -n 1 $log; } | cut -c -600
 """
 
 ONE_FUNCTION = """
@@ -39,15 +41,21 @@ basename $(readlink /sys/class/net/sriov/device/virtfn0)
 """
 
 
-class LabTestCase(unittest.TestCase):
-    maxDiff = None
-
+class LabTestCase(testtools.TestCase):
     def setUp(self):
+        super().setUp()
         self.host = self.lab_host()
+        self.addOnException(self.attach_log)
         self.host.put("/etc/vnuioa/vnuioa.conf", CONFIGURATION.format(mode="observe"))
 
     def lab_host(self):
         return shared_host()
+
+    def attach_log(self, _exc_info):
+        """The host is gone by the time that anyone reads of a failure."""
+        with contextlib.suppress(AssertionError):
+            log = self.host.run(RECENT_LOG, timeout_s=60)
+            self.addDetailUniqueName("agent's log", testtools.content.text_content(log))
 
     def note(self, text):
         """Show an emulated figure in the test's output."""
@@ -118,10 +126,7 @@ class LabTestCase(unittest.TestCase):
         return self.wait_for("a move", lambda: self.copies(guest))[0]
 
     def wait_for(self, what, probe, timeout_s=300):
-        try:
-            return wait_for(what, probe, timeout_s)
-        except AssertionError as error:
-            raise AssertionError(f"{error}\n{self.host.run(RECENT_LOG)}") from error
+        return wait_for(what, probe, timeout_s)
 
     def notifications(self, event_type, host=None):
         found = re.findall(rf"notification\.{event_type} .*?(\{{.*\}})", self.log(host))

@@ -51,14 +51,8 @@ class RemoteGuestTest(LabTestCase):
             if thread["name"] in ("CPU 0/KVM", f"vhost-{pid}"):
                 self.assertIn(thread["last_cpu"], cpus_of(NIC_NODE), thread)
         self.assert_arrived(guest, move, NIC_NODE)
-        share = guest.ram_share(NIC_NODE)
         self.assertEqual(xml, guest.migratable_xml())
         self.assert_ran_throughout(guest, pid)
-
-        guest.stop_traffic()
-        sent, answered = guest.pings()
-        self.assertGreater(answered, max(1000, 0.99 * sent))
-        self.note(f"{share:.1%} of RAM on the NIC's node; {answered} of {sent} pings answered")
 
         self.assertEqual([NIC_NODE], move["memory_nodes"])
         if not BALANCING:
@@ -71,12 +65,21 @@ class RemoteGuestTest(LabTestCase):
 
         self.assertEqual([], self.warnings())
         self.check_its_privileges()
+        self.wait_for_cycles(3)
+        # With balancing on, there is no tug of war.
+        self.assertGreaterEqual(share := guest.ram_share(NIC_NODE), 0.95)
         self.check_it_outlives_libvirt()
-        self.assertEqual([move], self.copies(guest))  # With balancing on, there is no tug of war.
-        self.assertGreaterEqual(guest.ram_share(NIC_NODE), 0.95)
+        self.wait_for_lease(guest, NIC_NODE)
+        self.assertEqual([move], self.copies(guest))
         self.stop_agent()
         self.assertEqual(EVERY_CPU, guest.allowed_cpus())
         self.assertFalse(placement.report(compute_uuid).enforcing)
+
+        # Not earlier: an idle guest holds no lease, and its pages go wherever it next runs.
+        guest.stop_traffic()
+        sent, answered = guest.pings()
+        self.assertGreater(answered, max(1000, 0.99 * sent))
+        self.note(f"{share:.1%} of RAM on the NIC's node; {answered} of {sent} pings answered")
 
     def check_its_privileges(self):
         found = self.host.run(

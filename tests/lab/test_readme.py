@@ -7,8 +7,12 @@ from tests.lab.base import LabTestCase
 
 
 class ReadmeTest(LabTestCase):
+    def lab_host(self):
+        return self.enterContext(readme.fresh_host())
+
     def setUp(self):
-        self.host = self.enterContext(readme.fresh_host())
+        super().setUp()
+        self.host.run("rm -r /etc/vnuioa")
 
     def test_slow_the_agent_runs_and_observes_after_the_steps_as_typed(self):
         guest = self.guest("floating", 2)

@@ -1,7 +1,7 @@
 """The agent on a host that runs libvirt's modular daemon, and no libvirtd."""
 
 from tests.lab import virtqemud
-from tests.lab.base import RECENT_LOG, LabTestCase
+from tests.lab.base import LabTestCase
 from tests.lab.host import NIC_NODE
 
 
@@ -19,11 +19,10 @@ class ModularDaemonTest(LabTestCase):
 
         self.host.run("systemctl restart virtqemud")
         self.wait_for_cycles(3)
+        self.stop_balancing()  # Once it has booted and idles, its pages would follow its thread.
         later = self.guest("floating", None, vcpus=1)
         boot, *_ = self.wait_for("its placing", lambda: self.moves(later))
         self.assertEqual(("boot", "done"), (boot["trigger"], boot["status"]))
-        self.assertGreaterEqual(
-            later.ram_share(*boot["cpu_nodes"]), 0.95, self.host.run(RECENT_LOG)
-        )
+        self.assertGreaterEqual(later.ram_share(*boot["cpu_nodes"]), 0.95)
         self.assert_ran_throughout(guest, pid)
         self.assertEqual("virtqemud\n", self.host.run("ps -o comm= -C libvirtd,virtqemud"))
