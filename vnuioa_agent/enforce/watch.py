@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from vnuioa_agent.decide import budget, outcomes
 from vnuioa_agent.decide.account import IDLE_CPUS
@@ -43,40 +43,55 @@ class _Watched:
     cost_s: float = 0.0
 
 
+class _Leased:
+    """The leases in some records: all, those that may end by themselves, and by their CPUs."""
+
+    def __init__(self, records: Mapping[str, Record]) -> None:
+        self.records = records
+        self.all = [(record, record.lease) for record in records.values() if record.lease]
+        self.ending = [(r, at) for r, at in self.all if at.until or r.state is State.RELEASING]
+        together = collections.defaultdict(list)
+        for record, lease in self.all:
+            if record.state not in (State.STARTING, State.RELEASING):
+                together[lease.nodes, lease.caches].append((record, lease))
+        self.together = together.values()
+
+
 class LeaseWatch:
     """The guard on leased guests. `waited_s` has each one's wait under its leases so far."""
 
     def __init__(self, host: HostState, leases: Leases, machine: Machine) -> None:
         self._host, self._leases, self._machine = host, leases, machine
         self._watched: dict[str, _Watched] = {}
-        self._crowding = Crowding(host, machine)
+        self._crowding, self._sorted = Crowding(host, machine), _Leased({})
         self.waited_s: dict[str, float] = {}
         leases.on_taken = self._begin
 
     def check(self) -> None:
         """Widen the leases that cost too much or have run out, and all if we are blind."""
-        leased = {uuid: record for uuid, record in self._host.records.all.items() if record.lease}
-        for uuid in set(self._watched) - leased.keys():
-            if not self._host.records.get(uuid, "").lease:
-                self._watched.pop(uuid, None)
-        self._crowding.read(bool(leased))
+        leased = self._leased()
+        self._crowding.read(bool(leased.all))
         blind, now = self._host.is_blind(), self._host.now()
         meters = self._host.seen.sample.burst_meters if self._host.seen else {}
         self._host.bursts = {uuid: meter.measure(now) for uuid, meter in meters.items()}
-        together = collections.defaultdict(list)
-        for record in leased.values():
-            lease = record.lease
-            assert lease is not None
+        for record, lease in leased.all if blind else leased.ending:
             if record.state is State.RELEASING:
                 self._leases.replace(record, record.released(record.reason))
             elif blind:
                 self._drop(record, "the agent cannot see the host", Trigger.UPKEEP)
             elif record.state is not State.STARTING and lease.until and now >= lease.until:
                 self._drop(record, "its lease has run out")
-            elif record.state is not State.STARTING:
-                together[lease.nodes, lease.caches].append((record, lease))
-        for holders in together.values():
+        for holders in self._leased().together:
             self._judge(holders, self._crowding.around(holders[0][1]))
+
+    def _leased(self) -> _Leased:
+        """Return the leases as they are now, and forget the guests that have none."""
+        if (records := self._host.records.all) is not self._sorted.records:
+            self._sorted = _Leased(records)
+            for uuid in list(self._watched):
+                if not self._host.records.get(uuid, "").lease:
+                    self._watched.pop(uuid, None)
+        return self._sorted
 
     def _judge(self, holders: Sequence[tuple[Record, Lease]], crowd: Crowd) -> None:
         """Widen the leases on one set of CPUs, the cheapest first, until the rest lose nothing.
@@ -85,7 +100,10 @@ class LeaseWatch:
         """
         starved, now = self._host.options.starved_wait, self._host.now()
         suspect = crowd.may_cost(starved * ALLOWANCE)
-        read = [(r, lease, w) for r, lease in holders if (w := self._read(r, crowd, suspect))]
+        due_at = now - (_SHORTEST_S if suspect else self._host.options.interval_s)
+        read = [(r, at, w) for r, at in holders if (w := self._read(r, crowd, suspect, due_at))]
+        if not read:
+            return
         wanted, lost = sum(w.wanted for *_, w in read), sum(w.lost for *_, w in read)
         bound_lost = self._bound_guests_lost(holders[0][1], crowd, wanted, lost)
         for record, _, watched in read:
@@ -118,16 +136,15 @@ class LeaseWatch:
         beside = seen and crowd.full and seen.bound_nodes & set(lease.nodes)
         return min(wanted, max(0, (crowd.waiting or 0) - lost)) if beside else 0
 
-    def _read(self, record: Record, crowd: Crowd, suspect: bool) -> _Watched | None:
-        """Return a guest's last second. Calm ones are seldom read."""
-        uuid, now = record.uuid, self._host.now()
+    def _read(self, record: Record, crowd: Crowd, suspect: bool, due_at: float) -> _Watched | None:
+        """Return a guest's last second, unless it has been read since `due_at`."""
+        uuid = record.uuid
         try:
             watched = self._watched.get(uuid) or self._open(record)
             watched.earlier_loss, watched.loss = watched.loss, 0
-            elapsed_s = now - watched.meter.measured_at
-            if elapsed_s < (_SHORTEST_S if suspect else self._host.options.interval_s):
+            if (then := watched.meter.measured_at) > due_at:
                 return None
-            times = watched.meter.measure(now)
+            times = watched.meter.measure(now := self._host.now())
         except GONE:
             self._drop(record, "it is gone")
             return None
@@ -135,6 +152,7 @@ class LeaseWatch:
             LOG.debug("Watching %s raised", uuid, exc_info=True)
             self._drop(record, f"it cannot be watched: {one_line(error)}", Trigger.UPKEEP)
             return None
+        elapsed_s = now - then
         other_s = 0 if record.lease and record.lease.is_for_pinning else times.worst_other_s
         worst_s = max(times.worst_vcpu_s, other_s)
         self.waited_s[uuid] = self.waited_s.get(uuid, 0) + worst_s

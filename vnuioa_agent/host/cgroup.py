@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
-from vnuioa_agent.host.files import read, read_ids, read_optional
+from vnuioa_agent.host.files import OpenFile, read, read_ids, read_optional
 from vnuioa_agent.host.process import Process
 from vnuioa_agent.model.backports import Self
 from vnuioa_agent.model.errors import Refused
@@ -63,6 +63,10 @@ class Cgroup:
     def cpus(self) -> frozenset[int] | None:
         """Return the CPUs last written here, or None without the cpuset controller."""
         return read_ids(self.directory / "cpuset.cpus")
+
+    def cpu_s(self) -> float:
+        """Return the CPU time of all its threads so far."""
+        return parse_cpu_s(OpenFile(self.directory / "cpu.stat", 64).read())
 
     def is_of_run(self, run_id: int) -> bool:
         """Return whether libvirt named it for this run of a domain. systemd escapes the hyphens."""

@@ -83,6 +83,11 @@ class VcpuMeter:
         cpus = ran_s / elapsed_s if self._are_vcpus and ran_s is not None else None
         return VcpuUse(cpus, max(0, *waits), max(0, sum(waits)))
 
+    @property
+    def ran_s(self) -> float:
+        """How long the threads had run in all, at the last call."""
+        return sum(ran for ran, _ in self._last.ran_and_waited_ns) / 1e9 if self._last else 0
+
     def _read(self, now: float) -> _Reading:
         group = self._group
         if group and now >= self._quota_due:

@@ -1,5 +1,6 @@
 """The figures that are read each second: how long a leased guest waits, and who has the CPUs."""
 
+import math
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -37,7 +38,7 @@ class WaitMeter:
         self._vcpus = VcpuMeter((), None, capped)
         self._others: VcpuMeter | None = None
         self._thread_ids: set[int] = set()
-        self.measured_at = now
+        self.measured_at = self._threads_due = now
         self._find_threads(now)
 
     def measure(self, now: float) -> Waits:
@@ -47,17 +48,24 @@ class WaitMeter:
         try:
             other_wait = self._others.measure(now).wait or 0 if self._others else 0
         except GONE:
-            self._threads_due = now
+            self._forget_others(now)
         # The kernel counts a wait only once the thread runs again, which may be never.
         shut_out = vcpus.cpus == 0 and any(map(_is_runnable, self._vcpu_threads))
         if now >= self._threads_due:
-            self._find_threads(now)
+            # A new guest's threads come and go. Later, only one that works would be watched.
+            age_s = now - self._began
+            self._threads_due = now + min(_FIND_THREADS_S, age_s)
+            if age_s < _FIND_THREADS_S or self._unwatched_s() >= self._find_at_s:
+                self._find_threads(now)
         waits = (1.0, 1.0) if shut_out else (vcpus.waiting, vcpus.wait or 0)
         return Waits(*(share * elapsed_s for share in (vcpus.cpus or 0, *waits, other_wait)))
 
+    def _unwatched_s(self) -> float:
+        """Return the CPU time of its other threads. Reading this is far cheaper than a search."""
+        watched_s = self._vcpus.ran_s + (self._others.ran_s if self._others else 0)
+        return self._group.cpu_s() - watched_s if self._group else 0
+
     def _find_threads(self, now: float) -> None:
-        """A new guest's threads come and go, so they are looked for more often at first."""
-        self._threads_due = now + min(_FIND_THREADS_S, now - self._began)
         thread_ids = self._group.thread_ids() if self._group else set()
         if thread_ids != self._thread_ids or not self._vcpu_threads:
             self._thread_ids, self._vcpu_threads = thread_ids, self._process.vcpu_threads()
@@ -71,8 +79,14 @@ class WaitMeter:
                 self._others = VcpuMeter(list(map(Path, working)), self._group, self._capped)
                 self._others.measure(now)
                 self._other_threads = working
-        except GONE:  # One has just ended, so look again at the next call.
-            self._others, self._other_threads, self._threads_due = None, [], now
+            self._find_at_s = self._unwatched_s() + _WORKING_NS / 1e9
+        except GONE:
+            self._forget_others(now)
+
+    def _forget_others(self, now: float) -> None:
+        """One has just ended, so look again as soon as may be."""
+        self._others, self._other_threads = None, []
+        self._threads_due, self._find_at_s = now, -math.inf
 
 
 class CpuCounters:
