@@ -76,7 +76,10 @@ class MigrationTest(LabTestCase):
         )
         guest.host = destination
 
-        placed, *_ = self.wait_for("its placement", lambda: self.moves(guest, destination))
+        # At the lab's quick pace, a plan may ask to move it while libvirt still prepares for it.
+        *refused, placed = self.wait_for("its placement", lambda: self.moves(guest, destination))
+        for move in refused:
+            self.assertEqual(("interrupted", 0), (move["status"], move["copied_mib"]))
         # The NIC's node has no shared CPU there, and node 1 is the nearest that has.
         self.assertEqual(
             ["boot", "done", [1]],

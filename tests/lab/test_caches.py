@@ -11,6 +11,8 @@ from tests.lab.test_leases import LET_GO_S
 CACHES = [[0, 1], [2, 3], [4, 5], [6, 7]]
 # Two busy guests all but fill a node, and would otherwise be given one each.
 ON_ONE_NODE = "[scoring]\noverload = 1\nmin_gain = 0.5\n"
+# This host emulates its guests too, and their threads' own waits would use up the usual allowance.
+CACHE_LEASES = "[moves]\ncache_leases = true\nstarved_wait = 0.3\n"
 
 
 class CachesTest(LabTestCase):
@@ -49,7 +51,7 @@ class CachesTest(LabTestCase):
         second = self.guest("floating", 0, work="spin", vcpus=1)
         for guest in (first, second):
             self.host.run(f"migratepages {guest.view()['pid']} 1 0 || true")
-        self.start_agent("enforce", ON_ONE_NODE + "[moves]\ncache_leases = true\n")
+        self.start_agent("enforce", ON_ONE_NODE + CACHE_LEASES)
         self.wait_for("a cache each", lambda: self.caches_of(first, second) == CACHES[:2])
         self.wait_for_cycles(2)
         shown, cache = self.vnuioa(f"explain {first.name}")["instance"], min(first.allowed_cpus())

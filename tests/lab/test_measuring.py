@@ -4,7 +4,7 @@ import json
 import re
 
 from tests.lab.base import LabTestCase
-from tests.lab.host import NIC_NODE, NICS, NODES, NVME_NODE, cpus_of
+from tests.lab.host import NIC_NODE, NICS, NODES, NVME_NODE
 
 VLAN_ON_A_BOND = """
 ip link add bond0 type bond mode active-backup miimon 1000
@@ -83,10 +83,10 @@ class DiskTest(MeasuringTestCase):
         self.addCleanup(self.host.run, "umount /mnt/nvme")
         guest = self.guest("floating", NIC_NODE, work="disk", disks="/mnt/nvme")
         self.start_agent("enforce")
-        (move,) = self.wait_for("a move", lambda: self.notifications("vnuioa.instance.move"))
+        move = self.wait_for_move(guest)
         self.assertEqual("io", move["workload"])
-        self.assertEqual(cpus_of(NVME_NODE), guest.allowed_cpus())
-        self.assertGreaterEqual(guest.ram_share(NVME_NODE), 0.95)
+        self.wait_for_lease(guest, NVME_NODE)
+        self.assert_arrived(guest, move, NVME_NODE)
 
 
 class AccuracyTest(MeasuringTestCase):

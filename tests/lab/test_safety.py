@@ -41,14 +41,16 @@ class SafetyTestCase(LabTestCase):
 class UndoTest(SafetyTestCase):
     def test_slow_a_move_that_hurts_is_undone_within_the_copy_rate_and_the_shared_cpus(self):
         self.share_cpus(SHARED)
-        guest = self.remote_guest()
+        # Large enough that QEMU's own memory, wherever it lies, does not widen its home.
+        guest = self.remote_guest(work="spin", ram_mib=256)
         pid, as_nova_made = guest.view()["pid"], guest.cpusets()
-        # The NIC's node has room on average, but whoever runs there must sit out these bursts.
+        readings = self.record(guest)
+        # Otherwise its lease would give way at once, after which it would no longer wait.
+        self.start_agent("enforce", f"{SLOW_COPY}starved_wait = 1\n")
+        self.wait_for_move(guest)
+        self.wait_for_lease(guest, NIC_NODE)
         self.host.put("/opt/bursts.py", (images.HERE / "bursts.py").read_text())
         self.background("bursts", "python3 -S /opt/bursts.py 0 1")
-        readings = self.record(guest)
-        # Otherwise its lease would be dropped, and its copy stopped, before any trial.
-        self.start_agent("enforce", f"{SLOW_COPY}starved_wait = 1\n")
 
         def undone():
             return [move for move in self.moves(guest) if move["trigger"] == "undo"]
@@ -56,9 +58,7 @@ class UndoTest(SafetyTestCase):
         (undo,) = self.wait_for("an undo", undone)
         self.note(f"undone: {undo['reason']}")
         self.assertIn("since its move, it waits for a CPU", undo["reason"])
-        # So small a guest's home may also have the node that QEMU's own memory is on.
-        self.assertEqual(("done", {AWAY}), (undo["status"], {*undo["memory_nodes"]} - {1}))
-        old_cpus = set().union(*map(cpus_of, undo["cpu_nodes"]))
+        self.assertEqual(("done", [AWAY]), (undo["status"], undo["memory_nodes"]))
         self.wait_for_cycles(5)
         # The copy is told of twice if its lease gives way, and it goes on without one.
         triggers = itertools.groupby(move["trigger"] for move in self.moves(guest))
@@ -69,7 +69,7 @@ class UndoTest(SafetyTestCase):
 
         seen = readings()
         allowed = {frozenset(thread["allowed"]) for r in seen for thread in r["threads"]}
-        self.assertEqual(set(map(frozenset, (SHARED, cpus_of(NIC_NODE), old_cpus))), allowed)
+        self.assertEqual(set(map(frozenset, (SHARED, cpus_of(NIC_NODE), cpus_of(AWAY)))), allowed)
         self.check_copy_rate(seen)
 
     def check_copy_rate(self, readings):
