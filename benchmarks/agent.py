@@ -129,7 +129,10 @@ def run_daemon(
     with placement.serve(placement.placement_app(directory)) as url:
         conf = directory / "vnuioa.conf"
         libvirt = f"[libvirt]\nconnection_uri = test://{directory}/libvirt.xml\n"
-        conf.write_text(configuration(host, "enforce", url) + libvirt + more_conf)
+        # The host is just short of full, and its counters rise in steps of a second. A slow first
+        # sample can make it seem full, and a trade would then spoil the run.
+        calm = "[moves]\ntrade = false\n"
+        conf.write_text(configuration(host, "enforce", url) + libvirt + calm + more_conf)
         command = [str(BIN / "vnuioa-agent"), f"--config-file={conf}"]
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
