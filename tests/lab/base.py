@@ -159,13 +159,17 @@ class LabTestCase(testtools.TestCase):
     def assert_arrived(self, guest, move, node):
         """Check a move's end. The kernel's balancing brings the pages that it hid from our copy."""
         self.assertEqual(guest.uuid, move["uuid"])
-        self.assertIn(move["status"], ("done", "partial") if BALANCING else ("done",))
-        if BALANCING:
+        balancing = int(self.host.run("sysctl -n kernel.numa_balancing"))
+        self.assertIn(move["status"], ("done", "partial") if balancing else ("done",))
+        if balancing:
             self.wait_for("the kernel to bring the rest", lambda: guest.ram_share(node) >= 0.95)
         self.assertGreaterEqual(guest.ram_share(node), 0.95)
 
     def stop_balancing(self):
-        """For a test that must tell our copies from the kernel's."""
+        """For a test that must tell our copies from the kernel's. Call it before a guest starts.
+
+        On Linux 6.1, the pages that balancing has marked stay hidden from a copy until next used.
+        """
         self.set_balancing(False)
 
     def set_balancing(self, on):

@@ -15,8 +15,8 @@ LET_GO_S, BACK_S, TO_ITS_NIC_S, SCENE_S = 3, 30, 75, 600
 
 
 class LeaseTestCase(LabTestCase):
-    def setUp(self):
-        super().setUp()
+    def start_busy_guest(self, balancing):
+        self.set_balancing(balancing)
         self.host.put("/opt/starver.py", (images.HERE / "starver.py").read_text())
         self.busy = self.guest("floating", AWAY, work="spin", vcpus=1)
 
@@ -35,8 +35,8 @@ class StarvingTest(LeaseTestCase):
         self.host.run(f"systemctl kill --kill-whom=main -s {name} libvirtd")
 
     def test_it_is_let_go_during_a_copy_and_while_libvirtd_is_stopped(self):
+        self.start_busy_guest(balancing=False)
         guest, pid = self.busy, self.busy.view()["pid"]
-        self.stop_balancing()
         guest.start_traffic()
         # At the default rate, the copy of so small a guest would end before it could starve.
         self.start_agent("enforce", f"{DEFAULT_PACE}copy_rate = 4\n")
@@ -77,7 +77,7 @@ class NeighboursTest(LeaseTestCase):
     """At default options, beside three floating guests that start on the NIC's node and burst."""
 
     def set_scene(self, mode, balancing):
-        self.set_balancing(balancing)
+        self.start_busy_guest(balancing)
         self.neighbours = [self.guest("floating", NIC_NODE, "burst", vcpus=1) for _ in range(3)]
         self.start_agent(mode, DEFAULT_PACE)
         self.wait_for_cycles(7)
