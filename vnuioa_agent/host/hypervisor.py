@@ -202,8 +202,10 @@ class Libvirt:
                 libvirt.VIR_DOMAIN_PMSUSPENDED,
             ):
                 raise Busy("it is starting, migrating or shutting down")
-            # controlInfo takes no lock. Asking it first keeps jobInfo from waiting for one.
-            busy = handle.controlInfo()[0] != libvirt.VIR_DOMAIN_CONTROL_OK
+            # controlInfo takes no lock. Asking it first keeps jobInfo from waiting long for one.
+            # Any query holds the lock for a moment, our own poll too, and jobInfo sits that out.
+            control, _, held_ms = handle.controlInfo()
+            busy = control == libvirt.VIR_DOMAIN_CONTROL_ERROR or held_ms > 1000 * _POLL_WAIT_S
             if not busy and handle.jobInfo()[0] == libvirt.VIR_DOMAIN_JOB_NONE:
                 domain = dataclasses.replace(parse_domain(handle.XMLDesc()), paused=paused)
                 # Nova's live snapshot is a block job, which jobInfo does not show.

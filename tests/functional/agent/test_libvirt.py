@@ -73,6 +73,24 @@ class LibvirtTest(LibvirtTestCase):
                     self.assertRaisesRegex(Busy, "migrating", self.ours.idle_domain, self.uuid)
         self.assertRaisesRegex(Refused, "gone", self.ours.idle_domain, self.uuid[:-12] + "0" * 12)
 
+    def test_a_query_in_flight_does_not_make_it_busy_but_a_lasting_or_background_job_does(self):
+        self.start()
+        no_job, migration = libvirt.VIR_DOMAIN_JOB_NONE, libvirt.VIR_DOMAIN_JOB_UNBOUNDED
+        # The test driver makes up a control state from the guest's clock, and its age in ms.
+        ok, job, in_monitor, broken = 60000, 0, 10000, 30000
+
+        def is_busy(clock, background=no_job):
+            self.handle.setTime({"seconds": clock, "nseconds": 0})
+            with mock.patch("libvirt.virDomain.jobInfo", return_value=[background]):
+                try:
+                    return not self.ours.idle_domain(self.uuid)
+                except Busy:
+                    return True
+
+        self.assertEqual([False] * 3, [is_busy(c) for c in (ok, job + 40, in_monitor + 40)])
+        self.assertEqual([True] * 3, [is_busy(c) for c in (job + 6000, in_monitor + 6000, broken)])
+        self.assertEqual([True] * 2, [is_busy(c, migration) for c in (ok, in_monitor + 40)])
+
     def test_a_boot_is_told_of_as_the_domain_is_defined_and_as_it_starts(self):
         told = queue.Queue()
         self.ours.on_start(lambda *event: told.put(event))
