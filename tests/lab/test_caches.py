@@ -25,20 +25,18 @@ class CachesTest(LabTestCase):
     def caches_of(self, *guests):
         return sorted(sorted(guest.allowed_cpus()) for guest in guests)
 
-    def starved_releases(self, guest):
-        return [move["reason"] for move in self.moves(guest) if move["trigger"] == "starved"]
-
     def disturb(self, guest, processes, what):
+        """Its first step is to its node. The lease soon comes back, so this looks at once."""
         self.wait_for("a lease", lambda: sorted(guest.allowed_cpus()) in CACHES)
-        cgroup, earlier = shlex.quote(guest.view()["cgroup"]), len(self.starved_releases(guest))
-        printed = self.host.run(f"python3 -S /opt/starver.py {cgroup} {processes}").strip()
-        self.assertTrue(printed, f"not let go {what}")
-        reason = self.wait_for("its notice", lambda: self.starved_releases(guest)[earlier:])[0]
-        self.note(f"let go {float(printed):.1f} s {what}: {reason}")
-        self.assertLessEqual(float(printed), LET_GO_S)
-        self.assertEqual(8, len(guest.allowed_cpus()))
+        cgroup = shlex.quote(guest.view()["cgroup"])
+        script = f"python3 -S /opt/starver.py {cgroup} {processes}; cat {cgroup}/cpuset.cpus"
+        *seconds, cpus = self.host.run(script).split()
+        self.assertTrue(seconds, f"not let go {what}")
+        self.note(f"widened to CPUs {cpus} {float(seconds[0]):.1f} s {what}")
+        self.assertLessEqual(float(seconds[0]), LET_GO_S)
+        self.assertEqual("0-3", cpus)
 
-    def test_slow_busy_guests_get_a_cache_each_and_are_let_go_when_it_is_crowded(self):
+    def test_slow_busy_guests_get_a_cache_each_and_are_given_their_node_when_it_is_crowded(self):
         topology = self.vnuioa("topology")
         self.assertEqual(CACHES, topology["cores"])
         self.assertEqual(CACHES, [cache["cpus"] for cache in topology["caches"]])
@@ -60,7 +58,6 @@ class CachesTest(LabTestCase):
 
         self.disturb(second, 4, "into a burst in its cache")
         second.remove()
-        # The cache is then full too, so the slight waits of emulation may be given as the reason.
         self.disturb(first, 1, "after its sibling got busy")
         self.assert_ran_throughout(first, pid)
 
