@@ -1,8 +1,8 @@
-"""The DevStack host's image: Debian, the user's clones, and what they need from pip.
+"""The image of DevStack's hosts: Debian, the user's clones, and what they need from pip.
 
-Emulation is about 20 times slower than the machine, so the image already holds the packages, the
-Python environments, their bytecode and Neutron's sample files. DevStack itself is unchanged, and
-runs offline except for plugins.
+The hosts have no route out, so the image already holds the packages, the Python environments, their
+bytecode and Neutron's sample files. DevStack itself is unchanged, and runs offline except for
+plugins. The controller boots the image's tree, and the compute node a disk that is made from it.
 """
 
 import os
@@ -16,13 +16,12 @@ HERE = Path(__file__).parent
 CACHE = lab.CACHE.with_name("devstack")
 PROJECTS = ("devstack", "requirements", "keystone", "glance", "placement", "neutron", "nova")
 BUILD_REQUIREMENTS = ("setuptools",)
-PASSED_TO_ROOT = "VNUIOA_LAB_MIRROR,PIP_CERT,PIP_INDEX_URL,https_proxy"
 
 
 def build(directory, branch):
     """Take each step that an earlier run has not finished."""
     directory.mkdir(parents=True, exist_ok=True)
-    for step in ("sources", "debian", "python", "disk", "tidy", "qemu"):
+    for step in ("sources", "debian", "python", "disk", "qemu"):
         done = directory / f"{step}.done"
         if done.exists():
             continue
@@ -30,17 +29,9 @@ def build(directory, branch):
         if step == "sources":
             _gather_sources(directory, branch)
         else:
-            sudo = ("sudo", f"--preserve-env={PASSED_TO_ROOT}") if os.geteuid() else ()
             alone = ("unshare", "--mount-proc", "--pid", "--kill-child")
-            lab.run(*sudo, *alone, HERE / "image" / "build.sh", directory, step)
+            lab.run(*alone, HERE / "image" / "build.sh", directory, step)
         done.touch()
-
-
-def qemu_img(directory, *arguments):
-    usr = directory / "qemu" / "usr"
-    libraries = usr / "lib" / "x86_64-linux-gnu"
-    loader = (libraries / "ld-linux-x86-64.so.2", "--library-path", libraries)
-    return subprocess.check_output([*loader, usr / "bin" / "qemu-img", *arguments], text=True)
 
 
 def _gather_sources(directory, branch):

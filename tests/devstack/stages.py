@@ -1,6 +1,6 @@
-"""Starts each stage on the DevStack host, and follows it.
+"""Starts each stage on DevStack's hosts, and follows it.
 
-A stage runs as a service there and leaves its result there, so a checkpoint holds both.
+A stage runs as a service there, and leaves its log and its result there.
 """
 
 import io
@@ -16,59 +16,45 @@ from tests.lab import images as lab
 
 STAGES = ("stack", "check", "unstack", "stack-again", "check-again")
 LOGS = "/var/log/test"
-BOOT_TIMEOUT_S = 1800
-STAGE_TIMEOUT_S = 8 * 3600
-CHECKPOINT_INTERVAL_S = 600
+STAGE_TIMEOUT_S = 3 * 3600
 POLL_INTERVAL_S = 15
-
-
-class Stopped(Exception):
-    """The user asked for the run to stop."""
 
 
 def say(text):
     print(time.strftime("%H:%M:%S"), text, flush=True)
 
 
-def wait_until_up(machine, stopping):
-    deadline = time.monotonic() + BOOT_TIMEOUT_S
-    while not machine.answers():
-        if time.monotonic() > deadline:
-            machine.stop()
-            raise SystemExit(f"The host did not come up; see {machine.directory}/console")
-        if stopping.wait(2):
-            raise Stopped
+def run(pair, stage, logs):
+    """Return whether a stage passed. It is not started where it has passed or is still running.
+
+    The hosts stack side by side: the controller has long finished when the compute node needs it.
+    """
+    hosts = pair[:1] if stage.startswith("check") else pair
+    files = _files()
+    for host in hosts:
+        if _result(host, stage)[:1] != (0,) and not _is_running(host, stage):
+            _start(host, stage, files)
+    return all(_follow(host, stage, logs / f"{stage}.{host.name}.log") for host in hosts)
 
 
-def run(machine, stage, stopping):
-    """Return whether a stage passed. It is run unless it has, or is running already."""
-    result = _result(machine, stage)
-    if not result or result[0]:
-        if not _is_running(machine, stage):
-            say(f"{stage}: starting from the checkpoint {machine.save()}")
-            _start(machine, stage)
-        result = _follow(machine, stage, stopping)
-    status, seconds = result
-    say(f"{stage}: {'FAILED' if status else 'passed'} after {seconds} s, emulated")
-    return status == 0
-
-
-def _result(machine, stage):
-    words = machine.run(f"cat {LOGS}/{stage}.result 2> /dev/null || true").split()
+def _result(host, stage):
+    words = host.run(f"cat {LOGS}/{stage}.result 2> /dev/null || true").split()
     return tuple(map(int, words))
 
 
-def _is_running(machine, stage):
-    return machine.run(f"systemctl is-active test-{stage} || true").strip() == b"active"
+def _is_running(host, stage):
+    """Under load, systemd may give no answer, so this asks for its cgroup."""
+    script = f"find /sys/fs/cgroup/ -maxdepth 3 -name test-{stage}.service 2> /dev/null || true"
+    return bool(host.run(script))
 
 
-def _start(machine, stage):
-    machine.run(
+def _start(host, stage, files):
+    host.run(
         "rm -rf /opt/test /opt/git; tar -x -C /opt --no-same-owner;"
         "chown -R stack: /opt/test /opt/git",
-        stdin=_files(),
+        stdin=files,
     )
-    machine.run(
+    host.run(
         f"install -d -o stack {LOGS}; rm -f {LOGS}/{stage}.*;"
         f"systemd-run --quiet --collect --unit=test-{stage} --uid=stack /opt/test/stage.sh {stage}"
     )
@@ -90,20 +76,15 @@ def _files():
     return archive.getvalue()
 
 
-def _follow(machine, stage, stopping):
-    path = machine.directory / f"{stage}.log"
-    say(f"{stage}: its log is {path}")
-    started = saved = time.monotonic()
+def _follow(host, stage, path):
+    started, running = time.monotonic(), True
     with path.open("wb", buffering=0) as log:
-        while True:
-            running = _is_running(machine, stage)
-            log.write(machine.run(f"tail -c +{log.tell() + 1} {LOGS}/{stage}.log || true"))
-            if not running:
-                return _result(machine, stage) or (1, round(time.monotonic() - started))
+        while running:
+            time.sleep(POLL_INTERVAL_S)
             if time.monotonic() - started > STAGE_TIMEOUT_S:
                 raise SystemExit(f"{stage} has not ended after {STAGE_TIMEOUT_S} s")
-            if time.monotonic() - saved > CHECKPOINT_INTERVAL_S:
-                say(f"{stage}: saved the checkpoint {machine.save()}")
-                saved = time.monotonic()
-            if stopping.wait(POLL_INTERVAL_S):
-                raise Stopped
+            running = _is_running(host, stage)
+            log.write(host.run(f"tail -c +{log.tell() + 1} {LOGS}/{stage}.log || true"))
+    status, seconds = _result(host, stage) or (1, round(time.monotonic() - started))
+    say(f"{stage} on the {host.name}: {'FAILED' if status else 'passed'} after {seconds} s")
+    return status == 0

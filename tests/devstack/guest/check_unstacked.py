@@ -1,4 +1,4 @@
-"""After unstack.sh: checks that the agent has stopped cleanly, and left no process behind."""
+"""After unstack.sh, on the compute node: checks that the agent and its helper stopped cleanly."""
 
 from commands import AGENT, expect, run
 

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from commands import BIN, OPENSTACK, openstack, run, wait_for
 
-HOST, OTHER_HOST = "devstack", "other"
-NIC = "uplink"
+HOST, OTHER_HOST = "compute", "other"
 RAM_MIB = 128
 OTHER_STATE = Path("/opt/stack/data/nova/other")
 OTHER_CONF = f"""[DEFAULT]
@@ -22,21 +21,21 @@ def ensure(kind, name, arguments):
 
 
 def add_provider_network():
-    run(f"sudo ovs-vsctl --may-exist add-port br-ex {NIC}")
-    run(f"sudo ip link set {NIC} up")
     ensure("network", "provider", "--provider-network-type flat --provider-physical-network public")
     ensure("subnet", "provider", "--network provider --subnet-range 198.51.100.0/24 --no-dhcp")
 
 
-def add_image():
-    """Add the lab's guest, which fills 96 MiB and then idles."""
+def add_images():
+    """Add the lab's guest, which fills 96 MiB and then idles or spins."""
     kernel = ensure("image", "kernel", "--file /opt/test/guest.elf")
     Path("/tmp/blank").write_bytes(bytes(1 << 20))
-    properties = f"--property kernel_id={kernel} --property 'os_command_line=96 idle'"
-    ensure("image", "lab", f"--file /tmp/blank {properties}")
+    for work in ("idle", "spin"):
+        properties = f"--property kernel_id={kernel} --property 'os_command_line=96 {work}'"
+        ensure("image", work, f"--file /tmp/blank {properties}")
 
 
 def add_flavors():
+    ensure("flavor", "plain", f"--ram {RAM_MIB} --disk 1")
     for locality in ("preferred", "required"):
         specs = f"--property vnuioa:workload=io --property vnuioa:locality={locality}"
         ensure("flavor", locality, f"--ram {RAM_MIB} --disk 1 {specs}")
@@ -58,11 +57,14 @@ def add_other_host():
     run(f"{BIN}/nova-manage cell_v2 discover_hosts")
 
 
-def boot(flavor, network):
+def delete_servers():
+    for row in openstack("server list --no-name-lookup"):
+        run(f"{OPENSTACK} server delete --wait {row['ID']}")
+
+
+def boot(flavor, image, options):
     """Boot a server named after its flavor, and return it once it is built or has failed."""
-    if any(row["Name"] == flavor for row in openstack("server list --no-name-lookup")):
-        run(f"{OPENSTACK} server delete --wait {flavor}")
-    create = f"server create --image lab --flavor {flavor} {network} {flavor}"
+    create = f"server create --image {image} --flavor {flavor} {options} {flavor}"
     uuid = openstack(f"--os-compute-api-version 2.90 {create}")["id"]
 
     def built():

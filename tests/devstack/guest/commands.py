@@ -1,4 +1,4 @@
-"""What the checks on the DevStack host share: running commands, waiting and judging."""
+"""What the checks on DevStack's hosts share: running commands, waiting and judging."""
 
 import json
 import shlex
@@ -25,23 +25,28 @@ def openstack(arguments):
     return json.loads(run(f"{OPENSTACK} {arguments} -f json"))
 
 
-def vnuioa(arguments):
-    return json.loads(run(f"sudo vnuioa {arguments} -f json"))
+def on_compute(command):
+    """Run a command as root on the compute node."""
+    return run(f"sudo ssh compute {shlex.quote(command)}")
 
 
-def journal(unit):
+def vnuioa(arguments, where=on_compute):
+    return json.loads(where(f"sudo vnuioa {arguments} -f json"))
+
+
+def journal(unit, where=run):
     """Return what a unit has logged since it last started."""
-    invocation = run(f"systemctl show --value --property InvocationID {unit}")
-    return run(f"sudo journalctl --all --output cat _SYSTEMD_INVOCATION_ID={invocation}")
+    invocation = where(f"systemctl show --value --property InvocationID {unit}")
+    return where(f"sudo journalctl --all --output cat _SYSTEMD_INVOCATION_ID={invocation}")
 
 
-def wait_for(what, probe, timeout_s=1800):
+def wait_for(what, probe, timeout_s=900):
     """Return the probe's first true result. The limit only ends a hang."""
     deadline = time.monotonic() + timeout_s
     while not (result := probe()):
         if time.monotonic() > deadline:
             raise SystemExit(f"FAILED: still waiting for {what} after {timeout_s} s")
-        time.sleep(20)
+        time.sleep(5)
     return result
 
 

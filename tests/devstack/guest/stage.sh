@@ -7,27 +7,39 @@
 here=$(dirname "$0")
 
 stack() {
-    # stack.sh restarts a RabbitMQ that has not finished starting.
-    sudo systemctl start rabbitmq-server
     if [[ -e ~/unfinished ]]; then
         unstack_sh
     fi
     touch ~/unfinished
+    if [[ $HOSTNAME == compute ]]; then
+        plug_provider_nic
+    fi
     cp "$here/local.conf" .
     ./stack.sh
     rm ~/unfinished
 }
 
+# Before the agent starts: a running one can take five minutes to see a known link join a bridge.
+plug_provider_nic() {
+    sudo systemctl start openvswitch-switch
+    sudo ovs-vsctl --may-exist add-br br-ex -- --may-exist add-port br-ex uplink
+    sudo ip link set uplink up
+}
+
 unstack_sh() {
     ./unstack.sh
-    # It has deleted all bytecode, which would take an hour to compile again.
+    # It has deleted all bytecode, which would take an hour to compile again under emulation.
     sudo cp -alf /opt/bytecode/. /opt/stack
 }
 
 unstack() {
-    sudo systemctl stop other-compute
-    unstack_sh
-    python3 "$here/check_unstacked.py"
+    if [[ $HOSTNAME == controller ]]; then
+        sudo systemctl stop other-compute
+        unstack_sh
+    else
+        unstack_sh
+        python3 "$here/check_unstacked.py"
+    fi
 }
 
 check() {

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: build.sh DIR STEP
 #
-# One step of building the DevStack host's image in DIR. Needs root, and namespaces of its own for
+# One step of building the image of DevStack's hosts in DIR. Needs root, and namespaces of its own for
 # mounts and processes.
 set -euo pipefail
 
@@ -63,26 +63,22 @@ step_python() {
 step_disk() {
     cp -r "$here/overlay/." "$root"
     install -D -m 600 "$out/key.pub" "$root/root/.ssh/authorized_keys"
-    echo devstack > "$root/etc/hostname"
-    echo '127.0.0.1 localhost devstack' > "$root/etc/hosts"
+    install -m 600 "$out/key" "$root/root/.ssh/id_ed25519"
+    # Each host gets its name as it boots.
+    rm -f "$root/etc/hostname"
+    printf '127.0.0.1 localhost\n192.0.2.1 controller\n192.0.2.15 compute\n' > "$root/etc/hosts"
     : > "$root/etc/resolv.conf"
     : > "$root/etc/apt/sources.list"
     cp "$root"/boot/vmlinuz-* "$out/vmlinuz"
     cp "$root"/boot/initrd.img-* "$out/initrd"
     rm -f "$out/disk"
     mke2fs -q -t ext4 -E lazy_itable_init=0 -d "$root" "$out/disk" 20G
-    chown --reference="$out" "$out"/{vmlinuz,initrd,disk}
-}
-
-step_tidy() {
-    rm -rf --one-file-system "$root" "$out/sources"
 }
 
 step_qemu() {
     rm -rf "$out/qemu"
     mmdebstrap --mode=root --variant=extract --include=qemu-system-x86,qemu-utils \
         trixie "$out/qemu" ${VNUIOA_LAB_MIRROR:+"$VNUIOA_LAB_MIRROR"}
-    chown -Rh --reference="$out" "$out/qemu"
 }
 
 "step_$2"
