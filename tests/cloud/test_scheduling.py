@@ -7,6 +7,7 @@ from keystoneauth1 import adapter, identity, session
 
 from tests.cloud.base import CloudTestCase
 from tests.cloud.cloud import REPORT_MAX_AGE_S
+from vnuioa_agent.model.errors import Unavailable
 from vnuioa_agent.model.report import provider_name, provider_uuid
 from vnuioa_agent.reporting.placement import Placement, Rejected
 
@@ -107,6 +108,16 @@ class PlacementTest(CloudTestCase):
         with self.assertRaises(Rejected) as raised:
             placement.write(self.cloud.computes["roomy"], {"CUSTOM_VNUIOA_FORMAT": 2})
         self.assertEqual(403, raised.exception.status)
+
+    def test_an_endpoint_that_is_added_after_the_first_token_is_found(self):
+        ours = session.Session(identity.Password(**self.cloud.credentials("vnuioa")))
+        placement = Placement(adapter.Adapter(ours, service_type="placement", interface="admin"))
+        self.assertRaisesRegex(Unavailable, "admin endpoint for placement", placement.providers)
+        (service,) = self.cloud.api("identity", "GET", "/services?type=placement")["services"]
+        url = self.cloud.urls["placement"]
+        endpoint = {"service_id": service["id"], "interface": "admin", "url": url}
+        self.cloud.api("identity", "POST", "/endpoints", {"endpoint": endpoint})
+        self.assertIn("roomy", [provider["name"] for provider in placement.providers()])
 
     def test_prune_deletes_only_the_report_of_a_host_that_is_gone(self):
         gone = "33333333-3333-4333-8333-333333333333"

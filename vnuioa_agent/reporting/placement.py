@@ -93,6 +93,8 @@ class Placement:
         except exceptions.HttpError as error:
             raise Rejected(f"{method} {path}: {error}", error.http_status) from None
         except (exceptions.ClientException, ValueError) as error:
+            if isinstance(error, exceptions.CatalogException):
+                self._client.invalidate()  # The catalog comes with the token, which lasts an hour.
             raise Unavailable(f"{method} {path}: {error}") from None
         except (AttributeError, LookupError, TypeError) as error:
             # keystoneauth takes the form of tokens, catalogs and error documents on trust.
