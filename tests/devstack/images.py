@@ -19,19 +19,21 @@ BUILD_REQUIREMENTS = ("setuptools",)
 
 
 def build(directory, branch):
-    """Take each step that an earlier run has not finished."""
+    """Take each step that an earlier run has not finished with the same inputs."""
     directory.mkdir(parents=True, exist_ok=True)
+    inputs = lab.digest(HERE / "image", lab.digest(lab.HERE / "image" / "overlay"))
     for step in ("sources", "debian", "python", "disk", "qemu"):
         done = directory / f"{step}.done"
-        if done.exists():
+        if done.exists() and done.read_text() == inputs:
             continue
+        done.unlink(missing_ok=True)
         print(f"Building the image: {step}", flush=True)
         if step == "sources":
             _gather_sources(directory, branch)
         else:
             alone = ("unshare", "--mount-proc", "--pid", "--kill-child")
             lab.run(*alone, HERE / "image" / "build.sh", directory, step)
-        done.touch()
+        done.write_text(inputs)
 
 
 def _gather_sources(directory, branch):

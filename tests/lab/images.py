@@ -45,15 +45,20 @@ def download_wheels(directory, python=None):
     )
 
 
+def digest(directory, *names):
+    """Return what changes with an image's inputs: these files and names, and our requirements."""
+    found = hashlib.sha256(repr([*names, *requirements()]).encode())
+    for path in sorted(directory.rglob("*")):
+        if path.is_file():
+            found.update(path.name.encode() + path.read_bytes())
+    return found.hexdigest()[:12]
+
+
 def host_image(suite=SUITE):
     """Return the directory that holds a host's image, building it if its inputs changed."""
     kernel = os.environ.get("VNUIOA_LAB_KERNEL", "6.1") if suite == SUITE else "6.1"
     suites = suite, SUITE_OF_KERNEL[kernel]
-    digest = hashlib.sha256(repr([*suites, *requirements()]).encode())
-    for path in sorted((HERE / "image").rglob("*")):
-        if path.is_file():
-            digest.update(path.name.encode() + path.read_bytes())
-    image = CACHE / digest.hexdigest()[:12]
+    image = CACHE / digest(HERE / "image", *suites)
     if image.exists():
         return image
 
