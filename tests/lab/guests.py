@@ -66,13 +66,17 @@ class Guest:
         )
         host.run(self.plug.format(tap=self.tap))
         floating = self.root.find("cputune") is None and self.node is not None
-        cpuset = shlex.quote(f"{self.view()['cgroup']}/cpuset.cpus")
+        self._cpuset = shlex.quote(f"{self.view()['cgroup']}/cpuset.cpus")
         if floating:
-            host.run(f"echo {cpu_list(cpus_of(self.node))} > {cpuset}")
+            host.run(f"echo {cpu_list(cpus_of(self.node))} > {self._cpuset}")
         host.run(f"virsh -q resume {name}")
         wait_for(f"{name} to fill its RAM", lambda: "READY" in self.console())
         if floating and not self.confined:
-            host.run(f"echo {ALL_CPUS} > {cpuset}")
+            self.free()
+
+    def free(self):
+        """From now on, the kernel's balancing may move its pages after its threads."""
+        self.host.run(f"echo {ALL_CPUS} > {self._cpuset}")
 
     def remove(self):
         self.stop_traffic()

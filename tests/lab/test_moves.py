@@ -29,10 +29,11 @@ class RemoteGuestTest(LabTestCase):
         placement, compute_uuid = Placement(self), str(uuid.uuid4())
         self.host.forward(placement.port)
         self.host.put("/var/lib/nova/compute_id", compute_uuid)
-        guest = self.guest("floating", TWO_HOPS_AWAY, vcpus=1)
+        guest = self.guest("floating", TWO_HOPS_AWAY, vcpus=1, confined=True)
+        self.assertGreaterEqual(guest.ram_share(TWO_HOPS_AWAY), 0.9)
+        guest.free()
         guest.start_traffic()
         pid, xml = guest.view()["pid"], guest.migratable_xml()
-        self.assertGreaterEqual(guest.ram_share(TWO_HOPS_AWAY), 0.9)
         self.assertEqual(EVERY_CPU, guest.allowed_cpus())
         self.check_the_commands_see_it(guest)
 
@@ -150,9 +151,10 @@ class FullHostTest(LabTestCase):
         shared = cpus_of(NIC_NODE) | cpus_of(TWO_HOPS_AWAY)
         self.share_cpus(shared)
         self.set_balancing(True)
-        web = self.guest("floating_sharedset", TWO_HOPS_AWAY, vcpus=1, shared=shared)
+        web = self.guest("floating_sharedset", TWO_HOPS_AWAY, vcpus=1, shared=shared, confined=True)
         pid = web.view()["pid"]
         self.assertGreaterEqual(web.ram_share(TWO_HOPS_AWAY), 0.9)
+        web.free()
         web.start_traffic()
         self.host.put("/opt/bursts.py", (images.HERE / "bursts.py").read_text())
         cpus = f"{min(cpus_of(NIC_NODE))} {min(cpus_of(TWO_HOPS_AWAY))}"
