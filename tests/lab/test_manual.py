@@ -87,6 +87,8 @@ class RolloutTest(LabTestCase):
         hog = f"-p AllowedCPUs={cpu_list(cpus_of(1))} sh -c 'yes | tr y n > /dev/null'"
         self.background("hog", hog)
         self.start_agent("observe")
+        # It shows a plan before it has the samples that a move needs.
+        self.wait_for_cycles(3)
         self.wait_for("its plan", lambda: "move to 0" in self.vnuioa("status"))
         for arguments, why in (
             (f"{pinned.name} --to 0", "Nova pinned it"),

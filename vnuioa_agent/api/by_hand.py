@@ -86,6 +86,8 @@ class ByHand:
         self, account: Account, instance: Instance, planned: Decision | None
     ) -> str | None:
         controller, uuid = self._controller, instance.uuid
+        if lasting := why_pages_stay(account, instance):
+            return lasting
         if not (planned and account.knows(uuid)):
             return "it has not been measured for long enough"
         if not account.sampled.nodes_trustworthy:
@@ -93,8 +95,7 @@ class ByHand:
         if not controller.journal.writable():
             return "the journal cannot be written"
         return (
-            why_pages_stay(account, instance)
-            or controller.gate.why_halted(uuid, by_hand=True)
+            controller.gate.why_halted(uuid, by_hand=True)
             or controller.gate.why_in_doubt()
             or controller.kept_out().get(uuid)
             or step.why_unmovable(account, instance)

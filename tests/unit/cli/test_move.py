@@ -82,12 +82,13 @@ class MoveTest(MoveTestCase):
             self.boot(1, "off", specs={"vnuioa:locality": "off"}),
         )
         self.settle()
-        self.boot(1, "new", demand=0)
+        self.boot(1, "new", demand=0), self.boot(1, "new-pinned", demand=0, xml=PINNED.format(1))
         self.wait(10)
         for arguments, words in (
             (("pinned", "--to", 0), "Nova pinned it"),
             (("off", "--to", 0), "opted out"),
             (("new", "--to", 0), "not been measured"),
+            (("new-pinned", "--to", 0), "Nova pinned it"),
             (("guest", "--to", 0), "node 0 would have 88% at home"),
             (("guest", "--to", 3), "node 3 has too little free memory"),
             (("guest", "--to", 2), "already on node 2"),
