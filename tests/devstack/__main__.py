@@ -1,7 +1,7 @@
 """Run real DevStack with our plugin, on a controller and an emulated compute node.
 
 GIT_BASE is file:///DIR, where DIR/openstack holds clones of DevStack and the projects that it runs.
-The hosts' image is built once. Delete root's ~/.cache/vnuioa/devstack to take up newer clones.
+The hosts' image is kept. Delete root's ~/.cache/vnuioa/devstack to take up newer clones.
 """
 
 import argparse
