@@ -1,6 +1,6 @@
 """How well the kernel alone keeps a free, busy guest with its memory, beside bursting neighbours.
 
-tests/unit/test_simulated_host.py holds the simulated kernel to the figures that this notes.
+tests/unit/demo/test_simulated_host.py holds the simulated kernel to the figures that this notes.
 The two cases take about 22 minutes. About 4% of the guest's pages lie on other nodes from the
 start, so the share on its first node is below 1 even when no page moves.
 """
